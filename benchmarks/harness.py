@@ -1,0 +1,66 @@
+"""What every benchmark shares. A benchmark module has `figures(folder)`, which yields `Figure`s."""
+
+import os
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Figure:
+    """Two costs measured side by side. Give `faster` or `within` to set a goal."""
+
+    name: str
+    ours: float
+    peer_name: str
+    peer: float
+    faster: float | None = None  # peer / ours is to be at least this
+    within: float | None = None  # ours / peer is to be at most this
+    unit: str = "s"
+
+    def __str__(self):
+        if self.within is not None:
+            ratio = self.ours / self.peer
+            verdict = f"{ratio:.2f} of it (goal <= {self.within:g}){' MISSED' * (ratio > self.within)}"
+        else:
+            ratio = self.peer / self.ours
+            goal = f" (goal >= {self.faster:g}x){' MISSED' * (ratio < self.faster)}" if self.faster else ""
+            verdict = f"{ratio:.2f}x faster{goal}"
+        return f"{self.name}: {self.ours:.3g} {self.unit}; {self.peer_name} {self.peer:.3g} {self.unit}; {verdict}"
+
+
+def side_by_side(*calls, rounds=3, loops=1):
+    """The best time of one call of each, taking turns so that all meet the same noise."""
+    best = [float("inf")] * len(calls)
+    for _ in range(rounds):
+        for index, call in enumerate(calls):
+            start = time.perf_counter()
+            for _ in range(loops):
+                call()
+            best[index] = min(best[index], (time.perf_counter() - start) / loops)
+    return best
+
+
+def python(folder, *args, status=(0,), env=None):
+    """A call that runs Python with `args` in `folder`, checks its exit status and returns its output."""
+
+    def call():
+        command = [sys.executable, *map(str, args)]
+        done = subprocess.run(
+            command, cwd=folder, env=os.environ | (env or {}), capture_output=True, text=True
+        )
+        if done.returncode not in status:
+            raise RuntimeError(f"{command} exited {done.returncode}:\n{(done.stdout + done.stderr)[-3000:]}")
+        return done.stdout
+
+    return call
+
+
+def pytest(folder, *args, plugins=("everydevice",), status=(0,), env=None):
+    """Like `python`, for pytest with only the named plugins."""
+    named = [word for plugin in plugins for word in ("-p", plugin)]
+    env = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"} | (env or {})
+    (Path(folder) / "pytest.ini").touch()
+    return python(folder, "-m", "pytest", "-q", *named, *args, status=status, env=env)

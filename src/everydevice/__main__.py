@@ -1,0 +1,3 @@
+from everydevice.cli import main
+
+main(prog_name="everydevice")

@@ -1,0 +1,1 @@
+"""One small function for each property of a subject."""

@@ -1,0 +1,80 @@
+"""pytest's entry point. It declares names, and loads the plugin only for a run that uses it."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Generator
+from typing import Any
+
+import pytest
+
+from everydevice.options import LEDGER_NAME, OPTIONS
+
+_MARKS = (
+    "ed_devices: made by everydevice.devices",
+    "ed_dtypes: made by everydevice.dtypes",
+    "ed_rule: made by everydevice.xfail and everydevice.skip",
+    "ed_suite: made by everydevice's suites",
+    "serial: under --ed-workers, run this test while no other runs",
+)
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    group = parser.getgroup("everydevice")
+    for name, (action, metavar, text) in OPTIONS.items():
+        placeholder = {"metavar": metavar} if metavar else {}
+        group.addoption(f"--ed-{name}", action=action, default=None, help=text, **placeholder)
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    for mark in _MARKS:
+        config.addinivalue_line("markers", mark)
+    if _given_options(config) or (config.rootpath / LEDGER_NAME).exists() or _is_configured(config):
+        _activate(config)
+    else:
+        config.pluginmanager.register(_Watch(config), "everydevice-watch")
+
+
+@pytest.fixture
+def op_tree(request: pytest.FixtureRequest) -> Generator[Any]:
+    """Record the operators that a block runs, and compare them with a snapshot."""
+    _activate(request.config)
+    from everydevice.plugin.trees import op_tree_fixture
+
+    yield from op_tree_fixture(request)
+
+
+class _Watch:
+    """Activates the plugin at the first sign that tests use it."""
+
+    def __init__(self, config: pytest.Config) -> None:
+        self.config = config
+
+    def pytest_pycollect_makeitem(self) -> None:
+        if "everydevice.model" in sys.modules:  # any of the public names imports it
+            _activate(self.config)
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        # xdist's controller collects nothing, and first hears of us from a worker.
+        if hasattr(report, "everydevice"):
+            _activate(self.config, first_report=report)
+
+
+def _given_options(config: pytest.Config) -> dict[str, Any]:
+    values = {name: config.getoption("ed_" + name.replace("-", "_")) for name in OPTIONS}
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def _is_configured(config: pytest.Config) -> bool:
+    for folder in (config.rootpath, *config.rootpath.parents):
+        if (path := folder / "pyproject.toml").is_file():
+            return b"tool.everydevice" in path.read_bytes()
+    return False
+
+
+def _activate(config: pytest.Config, first_report: pytest.TestReport | None = None) -> None:
+    from everydevice.plugin.activate import activate
+
+    if watch := config.pluginmanager.get_plugin("everydevice-watch"):
+        config.pluginmanager.unregister(watch)
+    activate(config, _given_options(config), first_report)

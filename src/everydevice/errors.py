@@ -1,0 +1,23 @@
+"""The error for bad usage or input, and the wording of "did you mean"."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class UsageError(Exception):
+    """The user's arguments or files are wrong. The message names the cause and the fix."""
+
+
+def nearest(name: str, valid: Iterable[str]) -> str | None:
+    return next(iter(difflib.get_close_matches(name, list(valid), n=1, cutoff=0.4)), None)
+
+
+def unknown(what: str, name: object, valid: Iterable[str], *, where: str = "") -> UsageError:
+    choices = list(valid)
+    guess = nearest(str(name), choices)
+    message = f"{where}: " * bool(where) + f"unknown {what} {name!r}."
+    if guess:
+        message += f" Did you mean {guess!r}?"
+    if 0 < len(choices) <= 40:
+        message += f" Valid: {', '.join(choices)}."
+    return UsageError(message)

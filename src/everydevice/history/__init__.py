@@ -1,0 +1,1 @@
+"""Trunk runs, and verdicts drawn from them."""

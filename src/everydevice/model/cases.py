@@ -1,0 +1,141 @@
+"""What a run and its cases are. These types are also the schema of the results file."""
+
+from collections.abc import Iterable
+from enum import StrEnum
+from typing import Literal
+
+from msgspec import Struct
+
+from everydevice.model.ids import bare_id
+
+RESULTS_VERSION = 1
+
+Expect = Literal["fail", "crash", "timeout", "flaky", "skip"]
+
+
+class Outcome(StrEnum):
+    """What happened, whatever was expected."""
+
+    PASSED = "passed"
+    FAILED = "failed"
+    ERROR = "error"  # in collection, setup or teardown
+    SKIPPED = "skipped"
+    CRASHED = "crashed"
+    TIMEOUT = "timeout"
+    FLAKY = "flaky"  # both failed and passed
+    INCONCLUSIVE = "inconclusive"  # ran, but no sample could be judged
+    NOT_RUN = "not_run"
+
+
+FAILING = frozenset({Outcome.FAILED, Outcome.ERROR, Outcome.CRASHED, Outcome.TIMEOUT, Outcome.FLAKY})
+
+
+class Kind(StrEnum):
+    WRONG_VALUE = "wrong value"
+    WRONG_METADATA = "wrong metadata"
+    MISSING_ERROR = "missing error"
+    RAISED = "raised"
+    NOT_IMPLEMENTED = "not implemented"
+    REFERENCE_FAILS = "reference fails"
+    CRASH = "crash"
+    TIMEOUT = "timeout"
+
+
+class Failure(Struct, frozen=True, omit_defaults=True):
+    """One way in which a case failed. A suite's case has one for each kind of sample and cause."""
+
+    kind: Kind
+    message: str  # the error's own text, without a traceback
+    raises: str | None = None  # the exception's class name, or the signal's name
+    bases: tuple[str, ...] = ()  # the names of the exception's base classes
+    sample: str | None = None  # the kind of sample, such as "empty" or "transposed"
+    error: float | None = None  # a mismatch's size, relative to the expected values; always finite
+
+
+class CaseFailure(AssertionError):
+    """Raised by suites and comparisons, whose failures are richer than an exception's text."""
+
+    def __init__(self, text: str, failures: Iterable[Failure] = ()) -> None:
+        super().__init__(text)
+        self.failures = tuple(failures)
+
+
+class Attempt(Struct, frozen=True):
+    outcome: Outcome
+    duration: float = 0.0
+
+
+class Case(Struct, frozen=True, kw_only=True, tag="case", gc=False):
+    id: str  # the pytest node id
+    device: str | None = None
+    dtype: str | None = None
+    check: str | None = None  # set for a suite's cases alone
+    outcome: Outcome
+    kind: Kind | None = None  # that of the first failure
+    failures: tuple[Failure, ...] = ()  # of every attempt
+    detail: str = ""  # the full text: traceback or findings, and captured output
+    rerun: str | None = None  # a command that reruns a case that failed
+    duration: float = 0.0
+    attempts: tuple[Attempt, ...] = ()
+    judged: int | None = None  # samples
+    left_out: int | None = None
+    notes: tuple[str, ...] = ()  # limits of what was checked
+    expected: Expect | None = None  # by the ledger or a mark
+    known: bool = False  # it failed, and the expectation covers every failure
+    reason: str | None = None  # for the expectation or the skip
+    issue: str | None = None
+    before: tuple[str, ...] = ()  # for a flaky case, the tests that its worker had run
+
+    @property
+    def red(self) -> bool:
+        if self.outcome is Outcome.PASSED:
+            return self.expected in ("fail", "crash", "timeout")
+        return self.outcome is Outcome.NOT_RUN or (self.outcome in FAILING and not self.known)
+
+
+class Selection(Struct, frozen=True, kw_only=True):
+    devices: tuple[str, ...] = ()  # () is the default selection
+    dtypes: tuple[str, ...] = ()
+    checks: tuple[str, ...] = ()
+    sample: str | None = None
+    mode: str = "eager"
+    seed: int = 0
+    shard: tuple[int, int] | None = None
+    paths: tuple[str, ...] = ()  # files, folders and ids, relative to the root; () is the whole project
+    filtered: bool = False  # -k, -m, --lf and the like left tests out
+
+
+class Run(Struct, frozen=True, kw_only=True, tag="run"):
+    version: int = RESULTS_VERSION
+    started: str | None = None  # ISO 8601, in UTC
+    commit: str | None = None
+    job: str | None = None
+    platform: str | None = None  # linux, macos or windows
+    versions: dict[str, str] = {}  # python, torch, pytest, everydevice
+    hardware: dict[str, str] = {}  # device: its product name
+    selection: Selection = Selection()
+
+
+class End(Struct, frozen=True, tag="end"):
+    problems: tuple[str, ...] = ()  # why the run is red, beyond its cases
+
+
+class Results(Struct, frozen=True, kw_only=True):
+    source: str  # the file's name, for messages
+    run: Run
+    cases: list[Case]
+    end: End | None
+
+    @property
+    def complete(self) -> bool:
+        return self.end is not None and all(case.outcome is not Outcome.NOT_RUN for case in self.cases)
+
+
+def unjudged_suites(cases: Iterable[Case]) -> list[str]:
+    """Suites that ran, and in which no case judged a sample."""
+    judged: dict[str, bool] = {}
+    for case in cases:
+        if case.check and case.outcome not in (Outcome.SKIPPED, Outcome.NOT_RUN):
+            suite = bare_id(case.id, case.device, case.dtype, case.check)
+            judged[suite] = judged.get(suite, False) or case.outcome is not Outcome.INCONCLUSIVE
+    return [suite for suite, any_judged in judged.items() if not any_judged]

@@ -1,0 +1,34 @@
+"""From an exception to the failures that it stands for."""
+
+import re
+
+from everydevice.model.cases import CaseFailure, Failure, Kind
+
+MESSAGE_LIMIT = 2000
+
+# torch reports a missing kernel as NotImplementedError, RuntimeError or TypeError.
+_NOT_IMPLEMENTED = re.compile(
+    r"not (currently |yet )?implemented|Could not run '.*' with arguments from the|"
+    r"framework doesn't support|[Uu]nsupported (input )?(dtype|data ?type|scalar ?type)"
+)
+
+
+def kind_of(error: BaseException) -> Kind:
+    if isinstance(error, NotImplementedError):
+        return Kind.NOT_IMPLEMENTED
+    if isinstance(error, AssertionError):
+        return Kind.WRONG_VALUE
+    if isinstance(error, RuntimeError | TypeError) and _NOT_IMPLEMENTED.search(str(error)):
+        return Kind.NOT_IMPLEMENTED
+    return Kind.RAISED
+
+
+def failure_of(error: BaseException) -> Failure:
+    raises, *bases = (cls.__name__ for cls in type(error).__mro__[:-1])
+    return Failure(kind_of(error), str(error)[:MESSAGE_LIMIT], raises, tuple(bases))
+
+
+def failures_of(error: BaseException) -> tuple[Failure, ...]:
+    if isinstance(error, CaseFailure) and error.failures:
+        return error.failures
+    return (failure_of(error),)

@@ -1,0 +1,1 @@
+"""The pytest plugin: one module for each feature."""

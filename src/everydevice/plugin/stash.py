@@ -1,0 +1,14 @@
+"""Run state that features share."""
+
+import pytest
+
+from everydevice.config import Settings
+from everydevice.model.ids import CaseKey
+
+SETTINGS = pytest.StashKey[Settings]()  # on the config
+PROBLEMS = pytest.StashKey[list[str]]()  # on the config: why the run is red, beyond its cases
+KEY = pytest.StashKey[CaseKey]()  # on an item that has a device, dtype or check
+
+
+def key_of(item: pytest.Item) -> CaseKey:
+    return item.stash.get(KEY, None) or CaseKey(item.nodeid)

@@ -1,0 +1,1 @@
+"""Results files: JSON Lines of our own, and JUnit XML from any runner."""

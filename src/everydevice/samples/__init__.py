@@ -1,0 +1,1 @@
+"""The inputs that suites try: sizes, values and layouts."""

@@ -1,0 +1,1 @@
+"""Ops, modules and catalogue entries as subjects of the checks."""
