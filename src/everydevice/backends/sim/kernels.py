@@ -1,0 +1,142 @@
+"""The general kernel: check devices as CUDA does, then run the CPU's kernel on the same memory."""
+
+import functools
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from everydevice.backends.sim import memory, rng, torch_private
+from everydevice.backends.sim.memory import CPU, DEVICE
+from everydevice.backends.sim.torch_private import Kernel, Op, Parameter
+
+KEY = "PrivateUse1"
+
+# These have no CPU kernel of their own, and would send any other device to a stub.
+_CONVOLUTIONS = ("convolution", "_convolution", "convolution_backward")
+
+# Arguments that CUDA takes on the CPU, whatever their shape.
+_INDEXING = ("index", "_unsafe_index", "index_put", "index_put_", "_index_put_impl_", "_unsafe_index_put")
+_MAY_BE_ON_CPU = frozenset(
+    [(op, "indices") for op in _INDEXING]
+    + [
+        (op, name)
+        for op in ("_ctc_loss", "_ctc_loss_backward")
+        for name in ("input_lengths", "target_lengths")
+    ]
+)
+
+Aliases = dict[int, tuple[Tensor, Tensor]]  # by the id of a device tensor: itself and its host alias
+
+
+class _Forwarder:
+    """Runs one op."""
+
+    def __init__(self, op: Op) -> None:
+        self.op = op
+        self.name = op.overloadpacket.__name__
+        self.parameters = torch_private.parameters(op)
+        self.named = {parameter.name: parameter for parameter in self.parameters}
+        self.mutates = any(parameter.written for parameter in self.parameters)
+        self.random = torch.Tag.nondeterministic_seeded in op.tags or any(
+            parameter.is_generator for parameter in self.parameters
+        )
+        self.takes_numbers = torch_private.takes_numbers_as_tensors(op)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        aliases: Aliases = {}
+        call = self.op
+        host_args = []
+        for value, parameter in zip(args, self.parameters, strict=False):
+            # A number that C++ wrapped in a tensor arrives bare, and needs the op's overload for numbers.
+            if parameter.is_tensor and not self.takes_numbers and isinstance(value, int | float | complex):
+                call = self.op.overloadpacket
+            host_args.append(self._to_host(value, parameter, aliases))
+        for name, value in kwargs.items():
+            kwargs[name] = self._to_host(value, self.named[name], aliases)
+        try:
+            if self.random:
+                with rng.as_cpu_default():
+                    result = call(*host_args, **kwargs)
+            else:
+                result = call(*host_args, **kwargs)
+        finally:
+            if self.mutates:  # even a kernel that raises may have reallocated its target
+                for tensor, alias in aliases.values():
+                    _follow(tensor, alias)
+        return _to_device(result, aliases)
+
+    def _to_host(self, value: Any, parameter: Parameter, aliases: Aliases) -> Any:
+        if isinstance(value, Tensor):
+            if value.device == DEVICE:
+                if id(value) not in aliases:
+                    aliases[id(value)] = value, memory.on_host(value)
+                return aliases[id(value)][1]
+            is_scalar = value.dim() == 0 and not parameter.written
+            if not (value.is_cpu and (is_scalar or (self.name, parameter.name) in _MAY_BE_ON_CPU)):
+                raise RuntimeError(
+                    "Expected all tensors to be on the same device, but found at least two devices, "
+                    f"{DEVICE} and {value.device}! (argument {parameter.name!r} of {self.op})"
+                )
+        elif isinstance(value, list):
+            return [self._to_host(item, parameter, aliases) for item in value]
+        elif isinstance(value, torch.device) and value.type == memory.NAME:
+            memory.check_index(value)
+            return CPU
+        elif parameter.is_generator and value is not None:
+            rng.check_generator(value)
+        return value
+
+
+def _geometry(tensor: Tensor) -> tuple[object, ...]:
+    return tensor.shape, tensor.stride(), tensor.storage_offset()
+
+
+def _follow(tensor: Tensor, alias: Tensor) -> None:
+    """Give a device tensor whatever new size or memory a kernel gave its alias."""
+    before = tensor.untyped_storage()
+    after = memory.followed(before)
+    if hasattr(before, "sim_host") and alias.untyped_storage() is not before.sim_host:
+        after = memory.device_storage(alias.untyped_storage())
+    if after is not before or _geometry(tensor) != _geometry(alias):
+        memory.lay_over(tensor, after, alias)
+
+
+def _to_device(result: Any, aliases: Aliases) -> Any:
+    if isinstance(result, Tensor):
+        for tensor, alias in aliases.values():
+            if result is alias:
+                return tensor
+        host = result.untyped_storage() if result.layout == torch.strided else None
+        for tensor, alias in aliases.values():
+            if host is alias.untyped_storage():
+                return memory.on_device(result, tensor.untyped_storage())
+        return memory.on_device(result)
+    if isinstance(result, list | tuple):
+        return [_to_device(item, aliases) for item in result]
+    return result
+
+
+_forwarder = functools.cache(_Forwarder)
+
+
+@functools.cache
+def _aten_forwarder(name: str) -> _Forwarder:
+    return _forwarder(torch_private.aten_op(name))  # on first use: looking up every op would slow the load
+
+
+@torch_private.opaque
+def _run_aten(name: str, /, *args: Any, **kwargs: Any) -> Any:
+    return _aten_forwarder(name)(*args, **kwargs)
+
+
+@torch_private.opaque
+def fallback(op: Op, /, *args: Any, **kwargs: Any) -> Any:
+    """For ops from other libraries that have a CPU kernel alone."""
+    return _forwarder(op)(*args, **kwargs)
+
+
+def by_name() -> dict[tuple[str, str], Kernel]:
+    """A fallback would lose to torch's composite kernels, so each op that the CPU implements is named."""
+    names = [*torch_private.aten_ops_with("CPU"), *_CONVOLUTIONS]
+    return {(name, KEY): functools.partial(_run_aten, name) for name in names}

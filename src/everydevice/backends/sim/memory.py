@@ -1,0 +1,83 @@
+"""Device memory is host memory under another name.
+
+Each device storage borrows the bytes of a CPU storage, which it keeps alive. Tensors are plain
+`torch.Tensor`s over such storages, so views, strides and aliasing are torch's own.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, UntypedStorage
+
+from everydevice.backends.sim import torch_private
+
+NAME = "sim"
+DEVICE = torch_private.SLOT_DEVICE
+CPU = torch.device("cpu")
+
+_set_storage = torch_private.cpu_kernel("set_.source_Storage_storage_offset")
+_set_geometry = torch_private.cpu_kernel("as_strided_")
+
+
+def check_index(device: torch.device) -> None:
+    if device.index:
+        raise RuntimeError(f"invalid device ordinal: {NAME} has one device, and {device} was asked for")
+
+
+def device_storage(host: UntypedStorage) -> UntypedStorage:
+    storage = torch_private.borrowed_storage(host.data_ptr(), DEVICE, host.nbytes())
+    storage.sim_host = host
+    return storage  # type: ignore[no-any-return]
+
+
+def host_storage(storage: Any) -> UntypedStorage:
+    try:
+        return storage.sim_host  # type: ignore[no-any-return]
+    except AttributeError:  # made in C++, as a slice of a storage is
+        return torch_private.borrowed_storage(storage.data_ptr(), CPU, storage.nbytes())  # type: ignore[no-any-return]
+
+
+def followed(storage: UntypedStorage) -> UntypedStorage:
+    """The storage, moved along with all its views if a kernel reallocated its host."""
+    host = host_storage(storage)
+    if (storage.data_ptr(), storage.nbytes()) == (host.data_ptr(), host.nbytes()):
+        return storage
+    if not torch_private.can_repoint(storage):
+        return device_storage(host)  # older views still reach the values, through the shared host
+    torch_private.repoint(storage, host.data_ptr(), host.nbytes())
+    return storage
+
+
+def lay_over(tensor: Tensor, storage: UntypedStorage, like: Tensor) -> Tensor:
+    """Make `tensor` a view of `storage` with the shape, strides and offset of `like`."""
+    shape: Sequence[int] = like.shape
+    strides, offset = like.stride(), like.storage_offset()
+    # In two steps, because `set_` would ask the CPU's allocator to check the storage's size.
+    _set_storage(tensor, storage, 0, (0,), (1,))
+    _set_geometry(tensor, shape, strides, offset)
+    return tensor
+
+
+def _with_bits(alias: Tensor, like: Tensor) -> Tensor:
+    if like.is_conj():
+        torch_private.set_conj(alias, True)
+    if like.is_neg():
+        torch_private.set_neg(alias, True)
+    return alias
+
+
+def on_host(tensor: Tensor) -> Tensor:
+    """A CPU tensor over a device tensor's memory."""
+    alias = torch.empty(0, dtype=tensor.dtype, device=CPU)
+    alias.set_(host_storage(tensor.untyped_storage()), tensor.storage_offset(), tensor.shape, tensor.stride())
+    return _with_bits(alias, tensor)
+
+
+def on_device(tensor: Tensor, storage: UntypedStorage | None = None) -> Tensor:
+    """A device tensor over a CPU tensor's memory, for which a device storage may exist already."""
+    if tensor.layout != torch.strided or tensor.is_quantized or tensor.is_nested:
+        raise NotImplementedError(f"sparse, nested and quantized tensors are not implemented for {NAME}")
+    if storage is None:
+        storage = device_storage(tensor.untyped_storage())
+    return _with_bits(lay_over(torch_private.blank_tensor((0,), tensor.dtype), storage, tensor), tensor)

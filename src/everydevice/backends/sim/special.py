@@ -1,0 +1,121 @@
+"""Kernels that the general one cannot serve: copies between devices, views, and ops that the CPU lacks."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, UntypedStorage
+
+from everydevice.backends.sim import memory, torch_private
+from everydevice.backends.sim.kernels import KEY
+from everydevice.backends.sim.memory import CPU, DEVICE
+from everydevice.backends.sim.torch_private import Kernel
+
+# Their CPU kernels touch no values, so they run on device tensors as they are.
+_METADATA_ONLY = (
+    "as_strided",
+    "view",
+    "_reshape_alias",
+    "unfold",
+    "view_as_real",
+    "view_as_complex",
+    "is_set_to",
+)
+
+
+def _reachable(tensor: Tensor) -> Tensor:
+    return memory.on_host(tensor) if tensor.device == DEVICE else tensor
+
+
+def _copy(target: Tensor, source: Tensor, non_blocking: bool = False) -> Tensor:
+    if target is not source:
+        _reachable(target).copy_(_reachable(source) if isinstance(source, Tensor) else source)
+    return target
+
+
+def _convert(tensor: Tensor, *, device: torch.device | None = None, **options: Any) -> Tensor:
+    """`_to_copy`. Torch's own would want pinned memory for a copy that does not block."""
+    device = device or tensor.device
+    options["non_blocking"] = False
+    convert = torch.ops.aten._to_copy.default
+    if device.type != memory.NAME:
+        return convert(_reachable(tensor), device=device, **options)  # type: ignore[no-any-return]
+    memory.check_index(device)
+    return memory.on_device(convert(_reachable(tensor), device=CPU, **options))
+
+
+def _set_storage(tensor: Tensor, storage: UntypedStorage, *geometry: Any) -> Tensor:
+    if storage.device != tensor.device:
+        raise RuntimeError(
+            f'Attempted to set the storage of a tensor on device "{tensor.device}" '
+            f'to a storage on different device "{storage.device}".'
+        )
+    alias = torch.empty(0, dtype=tensor.dtype, device=CPU).set_(memory.host_storage(storage), *geometry)
+    return memory.lay_over(tensor, memory.followed(storage), alias)
+
+
+def _set_tensor(tensor: Tensor, source: Tensor) -> Tensor:
+    return _set_storage(
+        tensor, source.untyped_storage(), source.storage_offset(), source.shape, source.stride()
+    )
+
+
+def _set_nothing(tensor: Tensor) -> Tensor:
+    return _set_storage(tensor, memory.device_storage(UntypedStorage(0)))
+
+
+def _zeros(size: list[int], *, dtype: torch.dtype | None = None, **_: Any) -> Tensor:
+    """`_efficientzerotensor`, whose CPU result has no memory to borrow."""
+    return memory.on_device(torch.zeros(size, dtype=dtype, device=CPU))
+
+
+def _biased(gates: Tensor, bias: Tensor | None) -> Tensor:
+    return gates if bias is None else gates + bias
+
+
+def _lstm_cell(
+    from_input: Tensor,
+    from_hidden: Tensor,
+    cell: Tensor,
+    input_bias: Tensor | None = None,
+    hidden_bias: Tensor | None = None,
+) -> tuple[Tensor, Tensor, Tensor]:
+    gates = _biased(from_input, input_bias) + _biased(from_hidden, hidden_bias)
+    admit, forget, candidate, emit = gates.chunk(4, dim=1)
+    cell = forget.sigmoid() * cell + admit.sigmoid() * candidate.tanh()
+    return emit.sigmoid() * cell.tanh(), cell, cell.new_empty(0)
+
+
+def _gru_cell(
+    from_input: Tensor,
+    from_hidden: Tensor,
+    hidden: Tensor,
+    input_bias: Tensor | None = None,
+    hidden_bias: Tensor | None = None,
+) -> tuple[Tensor, Tensor]:
+    input_reset, input_keep, input_new = _biased(from_input, input_bias).chunk(3, dim=1)
+    hidden_reset, hidden_keep, hidden_new = _biased(from_hidden, hidden_bias).chunk(3, dim=1)
+    candidate = (input_new + (input_reset + hidden_reset).sigmoid() * hidden_new).tanh()
+    return (hidden - candidate) * (input_keep + hidden_keep).sigmoid() + candidate, hidden.new_empty(0)
+
+
+def by_name() -> dict[tuple[str, str], Kernel]:
+    on_memory: dict[str, Kernel] = {
+        "copy_": _copy,
+        "_copy_from": lambda source, target, non_blocking=False: _copy(target, source),
+        "_to_copy": _convert,
+        "set_": _set_nothing,
+        "set_.source_Storage": _set_storage,
+        "set_.source_Storage_storage_offset": _set_storage,
+        "set_.source_Tensor": _set_tensor,
+        "_efficientzerotensor": _zeros,
+        "record_stream": lambda tensor, stream: None,
+    }
+    kernels = {(name, KEY): torch_private.opaque(kernel) for name, kernel in on_memory.items()}
+    kernels |= {(name, KEY): torch_private.cpu_kernel(name) for name in _METADATA_ONLY}
+    # RNNs choose fused cells on any accelerator. Above autograd too, so that they need no backward.
+    for key in (KEY, f"Autograd{KEY}"):
+        kernels["_thnn_fused_lstm_cell", key] = _lstm_cell
+        kernels["_thnn_fused_gru_cell", key] = _gru_cell
+    # With an accelerator loaded, data loaders pin their batches, and only C++ can supply pinned memory.
+    kernels["_pin_memory", "CPU"] = lambda tensor, device=None: tensor.clone()
+    return kernels
