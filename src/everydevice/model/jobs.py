@@ -1,0 +1,43 @@
+"""CI jobs, as `[tool.everydevice.jobs.NAME]` declares them."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta, Struct
+
+from everydevice.errors import UsageError
+
+MAX_SHARDS = 256
+_KEYS = ("labels", "unstable", "shards")
+
+
+class Job(Struct, frozen=True, kw_only=True):
+    name: str
+    labels: tuple[str, ...] = ()
+    unstable: bool = False
+    shards: Annotated[int, Meta(ge=1, le=MAX_SHARDS)] = 1
+    keys: dict[str, Any] = {}  # the job's own, such as `runs-on`, which a plan passes through
+
+
+def read_jobs(tables: Mapping[str, Mapping[str, Any]]) -> dict[str, Job]:
+    """Check `Settings.jobs`."""
+    return {name: _read_job(name, table) for name, table in tables.items()}
+
+
+def _read_job(name: str, table: Mapping[str, Any]) -> Job:
+    where = f"[tool.everydevice.jobs.{name}]"
+    keys = {key: value for key, value in table.items() if key not in _KEYS}
+    for key in keys:
+        # Any other key is the job's own, so a near miss of ours would pass unnoticed.
+        if key == "job":
+            raise UsageError(f"{where}: the key 'job' is taken: a plan puts the job's name there.")
+        if meant := next((ours for ours in _KEYS if ours.rstrip("s") == key.lower().rstrip("s")), None):
+            raise UsageError(f"{where}: unknown key {key!r}. Did you mean {meant!r}?")
+    ours = {key: table[key] for key in _KEYS if key in table}
+    if isinstance(ours.get("labels"), str):
+        ours["labels"] = [ours["labels"]]
+    try:
+        return msgspec.convert({"name": name, "keys": keys, **ours}, Job)
+    except msgspec.ValidationError as error:
+        raise UsageError(f"{where}: {error}") from None

@@ -1,0 +1,141 @@
+"""What makes two failures the same.
+
+A message is split into its wording, which must be equal, and its measurements, which may wobble.
+Addresses, paths, seeds and the like are neither, and are dropped.
+"""
+
+import math
+import re
+from collections.abc import Callable, Iterable
+from functools import lru_cache
+from typing import NamedTuple
+
+from everydevice.model.cases import Failure, Kind
+
+WORSE = 10.0  # a mismatch that grows by more than this factor is another failure
+_NOISY_WORSE = 100.0  # for counts and relative errors, which swing widely from one input to the next
+_PRINTED_PRECISION = 1e-4  # of a tensor's repr
+_TEXT_LIMIT = 4000
+
+_FLOAT = r"(?<![\w.])[-+]?(?:\d+\.\d*(?:e[-+]?\d+)?|\d+e[-+]?\d+)(?!\w|\.\d)"
+_NUMBER = r"(?<![\w.])[-+]?\d+(?:\.\d*)?(?:e[-+]?\d+)?(?!\w|\.\d)"
+
+_ACCIDENTS = (
+    (r"\x1b\[[0-9;]*m", ""),
+    (r"\b0x[0-9a-f]{4,}\b|(?<=0x)[0-9a-f]*\.\.\.[0-9a-f]*", "<address>"),
+    (r"\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b|\b(?=\d*[a-f])[0-9a-f]{16,}\b", "<id>"),
+    (r"\b\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(?:[.,]\d+)?(?:Z|[-+]\d\d:?\d\d)?", "<time>"),
+    (r"""(?<=['"])(?:[a-z]:\\|[a-z]:/|/)[^'"\n]+(?=['"])""", "<path>"),
+    (r"(?<![\w/.)\]>])(?:[a-z]:[\\/]|~?/(?=[a-z_.])|\.\.?/)[\w.+@~=\\/-]+(?::\d+)*", "<path>"),
+    (r"(?<![\w.\\/-])[\w.-]+(?:[\\/]+[\w.-]+)+\.[a-z]\w{0,7}\b(?::\d+)*", "<path>"),
+    (r"(?<![\w.-])[\w.-]+\.(?:py|c|cc|cpp|cu|cuh|h|hpp|mm|rs|go|java|js|ts):\d+(?::\d+)?", "<path>"),
+    (
+        r"(seed\w{0,8}|\b(?:pid|process|thread|port|line|worker))\b[\s:=('\"#]{1,4}(?:is |was )?-?\d+",
+        r"\1 <n>",
+    ),
+    (r"\b(localhost|\d{1,3}(?:\.\d{1,3}){3}):\d+", r"\1:<n>"),
+    (r"\bgw\d+\b", "gw<n>"),
+    (r"(?<![\w.])\d+(?:\.\d+)? ?(?:[kmgt]i?b|[mnµ]?s|secs?|seconds?)\b", "<amount>"),
+    (r"\bat index (?:[(\[][\d, ]*[)\]]|\d+)", "at index <n>"),
+    (r" \(\d+(?:\.\d+)?%\)", ""),
+)
+_NOISY = rf"(?:mismatched elements|relative difference)[a-z ]{{0,20}}:\s*({_NUMBER}|inf\b)"
+_LABELLED = (
+    rf"(?:difference|diff|\berror|_error|\berr|_err|mismatch|deviation|off by)\b[a-z ]{{0,20}}?[\s:=]+({_FLOAT})"
+    rf"|(?:difference|diff|off by)\b[a-z ]{{0,20}}?[\s:=]+({_NUMBER})"
+)
+_COMPARED = rf"({_FLOAT}) [=!]= ({_FLOAT})"
+_ARRAY = r"\b(?:tensor|array)\((\[[^()=]*\])"
+
+
+class Measure(NamedTuple):
+    value: float
+    slack: float  # the factor by which it may grow
+    is_mismatch: bool  # then smaller is better; any other number must stay close both ways
+
+
+class Signature(NamedTuple):
+    kind: Kind
+    raises: str | None
+    sample: str | None
+    text: str
+    measures: tuple[Measure, ...]
+
+
+def normalise(message: str) -> str:
+    """The wording of a message, on one line, with whatever varies between runs masked."""
+    return _split(message)[0]
+
+
+def cause(failure: Failure) -> tuple[Kind, str | None, str]:
+    """A key that groups failures of any test and sample, however large their mismatch."""
+    kind, raises, _, text, _ = signature(failure)
+    return kind, raises, text
+
+
+@lru_cache(maxsize=1 << 14)
+def signature(failure: Failure) -> Signature:
+    text, measures = _split(failure.message)
+    if failure.error is not None:
+        # The mismatch was measured, so the message's numbers only describe one sample of it.
+        text, measures = re.sub(_NUMBER, "<x>", text), (Measure(failure.error, WORSE, True),)
+    return Signature(failure.kind, failure.raises, failure.sample, text, measures)
+
+
+def same_failure(new: Failure, old: Failure) -> bool:
+    """Whether `new` is `old` again, and not much worse."""
+    ours, theirs = signature(new), signature(old)
+    if ours[:-1] != theirs[:-1] or len(ours.measures) != len(theirs.measures):
+        return False
+    return all(map(_no_worse, ours.measures, theirs.measures))
+
+
+def seen_among(new: Failure, old: Iterable[Failure]) -> bool:
+    return any(same_failure(new, failure) for failure in old)
+
+
+def _no_worse(new: Measure, old: Measure) -> bool:
+    if abs(new.value) > abs(old.value) * new.slack * (1 + 1e-9):
+        return False
+    return new.is_mismatch or (new.value * old.value >= 0 and abs(old.value) <= abs(new.value) * new.slack)
+
+
+@lru_cache(maxsize=1 << 14)
+def _split(message: str) -> tuple[str, tuple[Measure, ...]]:
+    text = message[:_TEXT_LIMIT]
+    for pattern, replacement in _ACCIDENTS:
+        text = re.sub(pattern, replacement, text, flags=re.IGNORECASE)
+    measures: list[Measure] = []
+
+    def take(pattern: str, measure: Callable[..., Measure]) -> None:
+        nonlocal text
+
+        def mask(match: re.Match[str]) -> str:
+            numbers = [number for number in match.groups() if number]
+            measures.append(measure(*map(float, numbers)))
+            return re.sub(rf"{_NUMBER}|\binf$", "<x>", match[0], flags=re.IGNORECASE)
+
+        text = re.sub(pattern, mask, text, flags=re.IGNORECASE)
+
+    if (gap := _gap_between_arrays(text)) is not None:
+        measures.append(Measure(gap, WORSE, True))
+        text = re.sub(_ARRAY, "<values>(", text)
+    take(_NOISY, lambda value: Measure(value, _NOISY_WORSE, True))
+    take(_COMPARED, lambda left, right: Measure(left - right, WORSE, True))
+    take(_LABELLED, lambda value: Measure(value, WORSE, True))
+    take(f"({_FLOAT})", lambda value: Measure(value, WORSE, False))
+    return " ".join(text.split()), tuple(measures)
+
+
+def _gap_between_arrays(text: str) -> float | None:
+    """The largest difference between the two arrays that `assert torch.allclose(a, b)` prints."""
+    arrays = re.findall(_ARRAY, text)
+    if len(arrays) != 2:
+        return None
+    if any(re.search("nan|inf", array) for array in arrays):
+        return math.inf
+    # pytest cuts the middle out of a long repr, often through a number.
+    left, right = (re.findall(_NUMBER, re.sub(r"[^\s\[,]*\.\.\.[^\s\],]*", "", array)) for array in arrays)
+    if not left or len(left) != len(right):
+        return None
+    return max(_PRINTED_PRECISION, *(abs(float(a) - float(b)) for a, b in zip(left, right, strict=True)))
