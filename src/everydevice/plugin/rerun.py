@@ -1,0 +1,38 @@
+"""The command that reruns one case."""
+
+import os
+import shlex
+import subprocess
+import sys
+
+import pytest
+
+# The options that change what a case does, or whether it exists.
+_KEPT = ("device", "dtype", "check", "sample", "setup", "mode", "seed", "ledger", "timeout", "repeat")
+
+
+def rerun_command(config: pytest.Config, node_id: str, *extra_args: str) -> str:
+    """A command to paste where this run was started. `extra_args` come last, so they override."""
+    path, separator, name = node_id.partition("::")
+    target = os.path.relpath(config.rootpath / path, config.invocation_params.dir) + separator + name
+    words = [*_pytest(config), target.replace(os.sep, "/", target.partition("::")[0].count(os.sep))]
+    replaced = {word.partition("=")[0] for word in extra_args}
+    for option in _KEPT:
+        value = config.getoption(f"ed_{option}")
+        if value is not None and f"--ed-{option}" not in replaced:
+            words += [f"--ed-{option}={each}" for each in (value if isinstance(value, list) else [value])]
+    if config.getoption("ed_run_skipped"):
+        words.append("--ed-run-skipped")
+    words += extra_args
+    return subprocess.list2cmdline(words) if sys.platform == "win32" else shlex.join(words)
+
+
+def _pytest(config: pytest.Config) -> list[str]:
+    """How pytest was called, as far as that decides what it can import and what ids mean."""
+    as_module = "-m" in sys.orig_argv[: len(sys.orig_argv) - len(sys.argv) + 1]
+    words = ["python", "-m", "pytest"] if as_module else ["pytest"]
+    if config.option.inifilename:
+        words += ["-c", str(config.option.inifilename)]
+    if config.option.rootdir:
+        words.append(f"--rootdir={config.option.rootdir}")
+    return words

@@ -1,0 +1,24 @@
+"""What this process is to the run."""
+
+import pytest
+
+LINK = "everydevice-link"  # the plugin through which one of the supervisor's children talks to it
+
+_LISTINGS = ("collectonly", "setuponly", "setupplan", "showfixtures", "show_fixtures_per_test")
+_NO_SESSION = ("help", "markers", "version", "cacheshow")
+
+
+def is_worker(config: pytest.Config) -> bool:
+    """Whether another process, the supervisor or xdist's controller, reports for this one."""
+    return hasattr(config, "workerinput") or config.pluginmanager.has_plugin(LINK)
+
+
+def runs_tests(config: pytest.Config) -> bool:
+    return not any(config.getoption(name, None) for name in (*_LISTINGS, *_NO_SESSION))
+
+
+def uses_xdist(config: pytest.Config) -> bool:
+    if config.pluginmanager.has_plugin(LINK):
+        return False
+    distributes = config.getoption("dist", "no") != "no" and config.getoption("tx", None)
+    return bool(distributes) or hasattr(config, "workerinput")
