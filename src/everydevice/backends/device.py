@@ -1,6 +1,7 @@
 """A device that this machine has."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 
@@ -16,17 +17,49 @@ class Device:
         return self.name != "meta"
 
     @property
+    def is_accelerator(self) -> bool:
+        return self.name not in ("cpu", "meta")
+
+    @property
     def has_strides(self) -> bool:
         """Tracing backends keep no storage of their own, and report every tensor as contiguous."""
         return self.torch_device.type not in ("lazy", "xla")
 
     @property
     def has_streams(self) -> bool:
-        module = getattr(torch, self.torch_device.type, None)
-        return self.name != "cpu" and hasattr(module, "Stream")
+        return hasattr(self.module, "Stream")
+
+    @property
+    def module(self) -> Any:
+        """`torch.cuda` or its like, where an accelerator has one."""
+        return vars(torch).get(self.torch_device.type) if self.is_accelerator else None
+
+    @property
+    def is_started(self) -> bool:
+        """False while the runtime is yet to start, which it must not do in a process that will fork."""
+        return not hasattr(self.module, "is_initialized") or bool(self.module.is_initialized())
+
+    def current(self) -> "Device":
+        """This device with the index that the process uses now. Starts its runtime."""
+        if not self.is_accelerator:
+            return self
+        actual = torch.empty(0, dtype=torch.float32, device=self.torch_device.type).device
+        return self if actual == self.torch_device else replace(self, torch_device=actual)
 
     def synchronize(self) -> None:
         """Wait for queued work, so that its errors surface now."""
-        module = getattr(torch, self.torch_device.type, None)
-        if self.name != "cpu" and module is not None and hasattr(module, "synchronize"):
-            module.synchronize()
+        if hasattr(self.module, "synchronize"):
+            self.module.synchronize()
+        elif self.has_streams and _is_torchs_accelerator(self.torch_device):
+            torch.accelerator.synchronize()
+
+    def seed(self, seed: int) -> None:
+        """Seed an accelerator's generators. Those without any draw from the CPU's."""
+        module = self.module
+        if seeder := getattr(module, "manual_seed_all", None) or getattr(module, "manual_seed", None):
+            seeder(seed)
+
+
+def _is_torchs_accelerator(device: torch.device) -> bool:
+    accelerator = torch.accelerator.current_accelerator()
+    return accelerator is not None and accelerator.type == device.type

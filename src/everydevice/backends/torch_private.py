@@ -1,0 +1,52 @@
+"""The private parts of torch that finding devices and guarding global state need."""
+
+import torch
+from torch import _C
+from torch.overrides import _get_current_function_mode_stack
+from torch.utils._device import DeviceContext
+
+FREE_SLOT = "privateuseone"
+
+# The public properties refuse to be set once PyTorch's own test code has been imported.
+get_precision = _C._get_fp32_precision_getter
+set_precision = _C._set_fp32_precision_setter
+get_cudnn_tf32 = _C._get_cudnn_allow_tf32
+set_cudnn_tf32 = _C._set_cudnn_allow_tf32
+get_cudnn_deterministic = _C._get_cudnn_deterministic
+set_cudnn_deterministic = _C._set_cudnn_deterministic
+get_cudnn_benchmark = _C._get_cudnn_benchmark
+set_cudnn_benchmark = _C._set_cudnn_benchmark
+get_mkldnn_deterministic = _C._get_mkldnn_deterministic
+set_mkldnn_deterministic = _C._set_mkldnn_deterministic
+get_fill_uninitialized = _C._get_deterministic_fill_uninitialized_memory
+set_fill_uninitialized = _C._set_deterministic_fill_uninitialized_memory
+
+
+def slot_name() -> str:
+    """The device type in the process's PrivateUse1 slot."""
+    return _C._get_privateuse1_backend_name()
+
+
+def has_function_modes() -> bool:
+    return _C._len_torch_function_stack() > 0
+
+
+def leave_device_context() -> bool:
+    """Leave a `with torch.device(...)` that was never left, if there is one."""
+    for mode in _get_current_function_mode_stack():
+        if isinstance(mode, DeviceContext):
+            mode.__exit__(None, None, None)
+            return True
+    return False
+
+
+def lazy_is_loaded() -> bool:
+    return bool(_C._dispatch_has_kernel_for_dispatch_key("aten::empty.memory_format", "Lazy"))
+
+
+def load_lazy() -> torch.device:
+    from torch._lazy import ts_backend
+
+    if not lazy_is_loaded():  # a second call raises
+        ts_backend.init()
+    return torch.device("lazy", 0)

@@ -1,0 +1,42 @@
+"""`everydevice devices`."""
+
+import json
+from pathlib import Path
+
+import click
+
+from everydevice.backends.loading import installed_backends, run_setups
+from everydevice.config import find_root, load_settings
+
+
+@click.command()
+@click.option("--setup", "setups", multiple=True, metavar="MODULE[:FUNCTION]", help="Load a backend first.")
+@click.option("--format", "form", type=click.Choice(["text", "json"]), default="text", show_default=True)
+def command(setups: tuple[str, ...], form: str) -> None:
+    """What this machine has, and why a device is missing."""
+    root = find_root(Path.cwd())
+    settings = load_settings(root, {"setup": list(setups)} if setups else {})
+    # Imported only now, so that --help and bad settings do not wait for torch.
+    import torch
+
+    from everydevice.backends import registry
+
+    installed = [entry.value for entry in installed_backends()]
+    machine = registry.survey(run_setups([*settings.setup, *installed], [Path.cwd(), root]))
+    rows = [
+        {
+            "name": name,
+            "status": machine.status(name),
+            "hardware": machine.present[name].hardware if name in machine.present else None,
+            "reason": machine.absent.get(name),
+        }
+        for name in machine.names
+    ]
+    if form == "json":
+        click.echo(json.dumps({"torch": torch.__version__, "devices": rows}, indent=2))
+        return
+    click.echo(f"torch {torch.__version__}")
+    width = max(map(len, machine.names))
+    for row in rows:
+        detail = row["reason"] or row["hardware"] or ("holds no values" if row["name"] == "meta" else "")
+        click.echo(f"{row['name']:{width}}  {row['status']:10}  {detail}".rstrip())
