@@ -35,9 +35,9 @@ class Machine:
         return "on request" if self.absent[name] == _on_request(name) else "missing"
 
     def select(self, patterns: Sequence[str]) -> tuple[Device, ...]:
-        """The devices that names and groups cover, each at least one. By default, all but an idle `lazy`."""
+        """The devices that names and groups cover, each at least one. By default, all."""
         if not patterns:
-            return tuple(device for device in self.present.values() if device.name != "lazy")
+            return tuple(self.present.values())
         checked = [device_pattern(pattern, self.names) for pattern in patterns]
         for pattern in checked:
             if not any(device_matches(pattern, name) for name in self.present):

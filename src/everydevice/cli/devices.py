@@ -1,18 +1,18 @@
 """`everydevice devices`."""
 
-import json
 from pathlib import Path
 
 import click
 
 from everydevice.backends.loading import installed_backends, run_setups
+from everydevice.cli.arguments import echo_json, format_option
 from everydevice.config import find_root, load_settings
 
 
 @click.command()
 @click.option("--setup", "setups", multiple=True, metavar="MODULE[:FUNCTION]", help="Load a backend first.")
-@click.option("--format", "form", type=click.Choice(["text", "json"]), default="text", show_default=True)
-def command(setups: tuple[str, ...], form: str) -> None:
+@format_option()
+def command(setups: tuple[str, ...], output_format: str) -> None:
     """What this machine has, and why a device is missing."""
     root = find_root(Path.cwd())
     settings = load_settings(root, {"setup": list(setups)} if setups else {})
@@ -32,8 +32,8 @@ def command(setups: tuple[str, ...], form: str) -> None:
         }
         for name in machine.names
     ]
-    if form == "json":
-        click.echo(json.dumps({"torch": torch.__version__, "devices": rows}, indent=2))
+    if output_format == "json":
+        echo_json({"torch": str(torch.__version__), "devices": rows})
         return
     click.echo(f"torch {torch.__version__}")
     width = max(map(len, machine.names))

@@ -27,9 +27,13 @@ class Cell:
     device: Device | None
     dtype: str | None
 
-    @cached_property
+    @property
+    def device_name(self) -> str | None:
+        return self.device.name if self.device else None
+
+    @property
     def id(self) -> str:
-        return "-".join(filter(None, (self.check, self.device and self.device.name, self.dtype)))
+        return "-".join(filter(None, (self.check, self.device_name, self.dtype)))
 
     @cached_property
     def arguments(self) -> dict[str, object]:

@@ -11,7 +11,7 @@ import pytest
 from everydevice.errors import UsageError
 from everydevice.model.ids import CaseKey
 from everydevice.model.names import device_matches, expand_dtypes
-from everydevice.plugin import fixtures_private, machine_news
+from everydevice.plugin import fixtures_private, refusals
 from everydevice.plugin.cells import CELL, DEVICE, MARKS, Cell, Gap, cells_for, marked_axes
 from everydevice.plugin.selection import SELECTION, DeviceSelection
 from everydevice.plugin.stash import KEY, SETTINGS
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 def register(config: pytest.Config) -> None:
     config.stash[SELECTION] = DeviceSelection(config)
     config.pluginmanager.register(_Matrix(config), "everydevice-matrix")
-    machine_news.register(config)
+    refusals.register(config)
 
 
 def device_of(item: pytest.Item) -> Device | None:
@@ -55,7 +55,7 @@ class _Matrix:
             try:
                 self._selection.load_if_asked()
             except UsageError as error:
-                machine_news.refuse(self._config, str(error))
+                refusals.refuse(self._config, str(error))
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
@@ -114,7 +114,7 @@ class _Matrix:
         else:
             params, names = item.callspec.params, next(iter(cells.values())).arguments
             cell = item.stash[CELL] = cells[tuple(params[name] for name in names)]
-            item.stash[KEY] = CaseKey(item.nodeid, cell.device and cell.device.name, cell.dtype, cell.check)
+            item.stash[KEY] = CaseKey(item.nodeid, cell.device_name, cell.dtype, cell.check)
             if item.callspec.marks:
                 self._narrow(item, cell)
             if shared := self._sharing.get(test):
@@ -134,7 +134,7 @@ class _Matrix:
                 else:
                     continue
             except UsageError as error:
-                raise pytest.UsageError(f"{item.nodeid}: {error}") from None
+                refusals.refuse(self._config, f"{item.nodeid}: {error}")
             if not fits:
                 item.add_marker(pytest.mark.skip(reason=f"this parameter is for {', '.join(mark.args)}"))
 
@@ -144,7 +144,7 @@ class _Matrix:
             return
         for owner, mark in item.iter_markers_with_node():
             if mark.name in MARKS.values() and not isinstance(owner, pytest.Module):
-                machine_news.refuse(
+                refusals.refuse(
                     self._config,
                     f"{item.nodeid}: pytest cannot pass a device or dtype to a unittest.TestCase."
                     " Drop that base class, or write the test as a function.",
@@ -161,8 +161,11 @@ class _Matrix:
             from everydevice.plugin import lifecycle
 
             lifecycle.register(self._config, tuple(d for d in machine.present.values() if d.is_accelerator))
+        hardware = {device.name: device.hardware for device in self._selection.devices}
+        self._config.hook.pytest_everydevice_machine(hardware=hardware, missing=self._selection.shortfalls())
         items = self._unsharded if self._config.stash[SETTINGS].shard else session.items
-        machine_news.announce(self._config, *self._selection.describe(), self._emptiness(items))
+        if problem := self._emptiness(items):
+            refusals.deny_green(self._config, problem)
 
     def _emptiness(self, items: list[pytest.Item]) -> str | None:
         """Why the run is not to be green, if the selection leaves nothing to check."""

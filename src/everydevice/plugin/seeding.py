@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import random
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from hashlib import blake2b
 from typing import TYPE_CHECKING, Any
 
@@ -33,8 +33,8 @@ class Seeding:
         import torch
 
         # torch.manual_seed takes 100 microseconds, mostly to queue calls for devices that are absent.
-        self._seeders = [torch.default_generator.manual_seed, random.seed, numpy.random.seed]
-        self._seeders += [device.seed for device in accelerators]
+        self._seeders: list[Callable[[int], object]] = [torch.default_generator.manual_seed]
+        self._seeders += [random.seed, numpy.random.seed, *(device.seed for device in accelerators)]
         self._setting_up: pytest.Item | None = None
 
     def start(self, item: pytest.Item) -> None:

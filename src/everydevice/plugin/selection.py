@@ -11,7 +11,7 @@ import pytest
 
 from everydevice.backends.loading import installed_backends, run_setups
 from everydevice.errors import UsageError
-from everydevice.model.names import DEVICE_GROUPS, DEVICES, device_matches
+from everydevice.model.names import DEVICE_GROUPS, DEVICES, NATIVE_DEVICES, device_matches
 from everydevice.plugin.stash import SETTINGS
 
 if TYPE_CHECKING:
@@ -43,8 +43,11 @@ class DeviceSelection:
             announced = self._announced
             registry.load_named(self._settings.device)
             machine = registry.survey(announced)
-            self.devices = machine.select(self._settings.device)
-            self.machine, self._surveyed_for = machine, module
+            devices = machine.select(self._settings.device)
+            if self._surveyed_for is not None:
+                late = "a test module loaded it, so earlier modules left it out; use --ed-setup"
+                self.missing |= {device.name: late for device in devices if device not in self.devices}
+            self.machine, self.devices, self._surveyed_for = machine, devices, module
         return self.machine
 
     def pattern(self, typed: str) -> str:
@@ -75,23 +78,17 @@ class DeviceSelection:
                 self.missing |= {name: machine.absent[name] for name in wanted}
             elif pattern not in machine.present:
                 self.missing[pattern] = machine.absent.get(pattern, "its backend is not loaded (--ed-setup)")
-            elif pattern == "lazy" and machine.present[pattern] not in self.devices:
-                self.missing[pattern] = "select it with --ed-device lazy"
         return [d for d in self.devices if any(device_matches(pattern, d.name) for pattern in patterns)]
 
-    def describe(self) -> tuple[dict[str, str], dict[str, str]]:
-        """The arguments of `pytest_everydevice_machine`."""
-        missing = dict(self.missing)
-        if self.machine is not None:
-            missing = {name: why for name, why in missing.items() if name not in self._selected_names()}
-            backends = [name for name in self.machine.names if name not in DEVICES]
-            missing |= {name: self.machine.absent[name] for name in backends if name in self.machine.absent}
-            if not backends and not {"sim", "lazy"} & self._selected_names():
-                missing |= dict.fromkeys(self._settings.setup, "this setup loaded no device")
-        return {device.name: device.hardware for device in self.devices}, missing
-
-    def _selected_names(self) -> set[str]:
-        return {device.name for device in self.devices}
+    def shortfalls(self) -> dict[str, str]:
+        """`missing`, and whatever was set up to no effect."""
+        if self.machine is None:
+            return {}
+        absent = self.machine.absent
+        found = self.missing | {name: why for name, why in absent.items() if name not in DEVICES}
+        if not set(self.machine.names) - {*NATIVE_DEVICES, *absent.keys() & DEVICES}:
+            found |= dict.fromkeys(self._settings.setup, "this setup loaded no device")
+        return found
 
     @cached_property
     def _installed(self) -> Sequence[EntryPoint]:

@@ -8,6 +8,7 @@ import pytest
 
 from everydevice.model.cases import Case, Outcome
 from everydevice.plugin.stash import PROBLEMS
+from everydevice.report.escape import terminal_line
 
 _LISTED = 8  # lines of each kind, unless pytest is verbose
 _KNOWN = "failed as expected"
@@ -57,7 +58,7 @@ class _Summary:
         if lines:
             terminalreporter.section("everydevice")
         for line, colour in lines:
-            terminalreporter.line(_printable(line), **{colour: True})
+            terminalreporter.line(terminal_line(line), **{colour: True})
 
     def _device_lines(self) -> Iterator[tuple[str, str]]:
         names = list(dict.fromkeys([*self._hardware, *sorted(self._counts)]))
@@ -92,7 +93,3 @@ def _first(lines: Sequence[str], limit: int | None, what: str) -> list[str]:
     shown = list(lines[:limit])
     hidden = len(lines) - len(shown)
     return shown + [f"... and {hidden} more {what}; -v lists them all"] * (hidden > 0)
-
-
-def _printable(line: str) -> str:
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in line)
