@@ -45,4 +45,5 @@ def history_folder(option: Path | None, settings: Settings) -> Path:
 
 def echo_json(value: object) -> None:
     """Print as UTF-8, whatever the terminal's encoding."""
-    click.echo(msgspec.json.format(msgspec.json.encode(value)))
+    # A CI runner obeys `##[command]` anywhere in a log, and JSON has another spelling for it.
+    click.echo(msgspec.json.format(msgspec.json.encode(value)).replace(b"##", b"#\\u0023"))

@@ -11,6 +11,7 @@ import msgspec
 from everydevice.errors import UsageError
 from everydevice.model.cases import Results
 from everydevice.results.jsonl import parse_results
+from everydevice.results.junit import parse_junit
 
 MAX_BYTES = 1 << 30
 _XML = re.compile(rb"(\xef\xbb\xbf)?\s*<|\xff\xfe<|\xfe\xff\x00<")
@@ -23,7 +24,13 @@ def load_results(path: Path) -> Results:
 
 
 def parse_file(data: bytes, source: str) -> Results:
+    if is_xml(data):
+        return parse_junit(data, source)
     return parse_results(data, source)
+
+
+def is_xml(data: bytes) -> bool:
+    return _XML.match(data) is not None
 
 
 def read_file(path: Path) -> bytes:
