@@ -1,5 +1,142 @@
+"""Finds the ledger's entries and the marks that apply to each test."""
+
+import sys
+from collections.abc import Mapping
+from functools import cached_property
+from importlib import metadata
+
 import pytest
+
+from everydevice.errors import UsageError
+from everydevice.ledger.file import Ledger, load_ledger
+from everydevice.ledger.rules import Machine, Rule, check_agreement
+from everydevice.ledger.schema import platform_name
+from everydevice.model.ids import CaseKey
+from everydevice.plugin import excuses, generated, known_summary
+from everydevice.plugin.refusals import refuse
+from everydevice.plugin.selection import SELECTION
+from everydevice.plugin.stash import KEY, SETTINGS
+from everydevice.plugin.supervision import is_supervised
+
+_FINDER: pytest.StashKey["_Finder"] = pytest.StashKey()  # on the config
 
 
 def register(config: pytest.Config) -> None:
-    pass
+    path = config.stash[SETTINGS].ledger_path(config.rootpath)
+    if config.getoption("ed_ledger") and not path.exists():
+        raise UsageError(f"--ed-ledger: {path} does not exist. An empty file is an empty ledger.")
+    finder = config.stash[_FINDER] = _Finder(config, load_ledger(path))
+    config.pluginmanager.register(finder, "everydevice-expectations")
+    generated.register(config, finder.ledger.backends)
+    known_summary.register(config)
+
+
+def declared_backends(config: pytest.Config) -> tuple[str, ...]:
+    """The out-of-tree devices that the ledger names as valid on every machine."""
+    return config.stash[_FINDER].ledger.backends
+
+
+def excuse(config: pytest.Config, key: CaseKey, report: pytest.TestReport) -> None:
+    """Apply the ledger to a report of a crash or a timeout, which no item made."""
+    finder = config.stash[_FINDER]
+    if rules := finder.ledger.applying(key, finder.machine):
+        excuses.judge_failure(finder.plan(rules), report)
+
+
+def skipped_samples(item: pytest.Item) -> frozenset[str]:
+    """The kinds of sample that a suite's case is to leave out."""
+    plan = item.stash.get(excuses.PLAN, None)
+    return frozenset(sample for rule in plan.skips for sample in rule.samples) if plan else frozenset()
+
+
+class _Finder:
+    def __init__(self, config: pytest.Config, ledger: Ledger) -> None:
+        self.ledger = ledger
+        self._config = config
+        self._settings = config.stash[SETTINGS]
+        self._hardware: dict[str, str] = {}
+        self._marks_above: dict[object, list[Rule]] = {}
+        self._plans: dict[tuple[int, ...], excuses.Plan] = {}
+
+    @property
+    def machine(self) -> Machine:
+        return Machine(
+            platform_name(sys.platform), self._settings.mode, self._torch, tuple(self._hardware.items())
+        )
+
+    def pytest_everydevice_machine(self, hardware: Mapping[str, str]) -> None:
+        self._hardware |= hardware
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
+        try:
+            self._check_ledger_devices()
+            self._attach_plans(items)
+        except UsageError as error:
+            refuse(self._config, str(error))
+        if self._plans:
+            excuses.register(self._config)
+
+    def plan(self, rules: list[Rule]) -> excuses.Plan:
+        identity = tuple(map(id, rules))
+        if identity not in self._plans:
+            self._plans[identity] = excuses.plan_for(
+                rules,
+                supervised=is_supervised(self._config),
+                run_skipped=self._settings.run_skipped,
+                runxfail=self._config.getoption("runxfail", False),
+            )
+        return self._plans[identity]
+
+    def _attach_plans(self, items: list[pytest.Item]) -> None:
+        any_marks = "everydevice.plugin.rule_marks" in sys.modules
+        if not (any_marks or self.ledger.rules):
+            return
+        machine = self.machine
+        surveyed = False
+        for item in items:
+            key = item.stash[KEY] if KEY in item.stash else CaseKey(item.nodeid)
+            rules = self.ledger.matching(key)
+            if any_marks:
+                rules += [rule for rule in self._marks_of(item) if rule.selects(key)]
+            if not rules:
+                continue
+            if not surveyed and any(rule.hardware for rule in rules):
+                machine, surveyed = self._surveyed_machine(), True
+            if rules := [rule for rule in rules if rule.holds_on(machine, key.device)]:
+                if len(rules) > 1:
+                    check_agreement(rules, key)
+                item.stash[excuses.PLAN] = self.plan(rules)
+
+    def _marks_of(self, item: pytest.Item) -> list[Rule]:
+        parent = item.parent
+        if parent not in self._marks_above:
+            self._marks_above[parent] = self._checked(list(parent.iter_markers()) if parent else [])
+        return self._checked(item.own_markers) + self._marks_above[parent]
+
+    def _checked(self, marks: list[pytest.Mark]) -> list[Rule]:
+        rules: list[Rule] = [mark.args[0] for mark in marks if mark.name == "ed_rule"]
+        for rule in rules:
+            for device in rule.devices:
+                try:
+                    self._config.stash[SELECTION].pattern(device)
+                except UsageError as error:
+                    raise UsageError(f"{rule.origin}: {error}") from None
+        return rules
+
+    def _check_ledger_devices(self) -> None:
+        if self.ledger.undeclared_devices():
+            self.ledger.check_devices(self._config.stash[SELECTION].look().names)
+
+    def _surveyed_machine(self) -> Machine:
+        selection = self._config.stash[SELECTION]
+        selection.look()
+        self._hardware |= selection.describe()[0]
+        return self.machine
+
+    @cached_property
+    def _torch(self) -> str | None:
+        try:
+            return metadata.version("torch")
+        except metadata.PackageNotFoundError:
+            return None

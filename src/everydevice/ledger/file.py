@@ -1,0 +1,145 @@
+"""The ledger file: reading it, and finding the entries for a case."""
+
+import re
+import tomllib
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from everydevice.errors import UsageError, unknown
+from everydevice.ledger.patterns import PatternIndex, spellings
+from everydevice.ledger.rules import Machine, Rule
+from everydevice.ledger.schema import parse_entry
+from everydevice.model.ids import CaseKey
+from everydevice.model.names import DEVICE_GROUPS, DEVICES
+
+LEDGER_VERSION = 1
+SIZE_LIMIT = 64 * 2**20
+
+_KEYS = ("version", "backends", "known")
+_HEADER = re.compile(r"\n[ \t]*\[\[[ \t]*known[ \t]*\]\]")
+
+
+@dataclass(frozen=True)
+class Ledger:
+    path: Path
+    data: bytes = b""  # the file as it was read
+    backends: tuple[str, ...] = ()
+    rules: tuple[Rule, ...] = ()
+
+    def matching(self, key: CaseKey) -> list[Rule]:
+        """The entries whose tests, devices, dtypes and checks take in this case, in the file's order."""
+        ids = spellings(key)
+        places = self._tests.find(ids)
+        if not places:
+            return []
+        wanted = set(places).difference(self._exceptions.find(ids))
+        return [self.rules[place] for place in sorted(wanted) if self.rules[place].selects(key)]
+
+    def applying(self, key: CaseKey, machine: Machine) -> list[Rule]:
+        return [rule for rule in self.matching(key) if rule.holds_on(machine, key.device)]
+
+    def undeclared_devices(self) -> list[tuple[str, Rule]]:
+        valid = {*DEVICES, *DEVICE_GROUPS, *self.backends}
+        return [(name, rule) for rule in self.rules for name in rule.devices if name not in valid]
+
+    def check_devices(self, loaded: Iterable[str]) -> None:
+        """Raise for a device that is neither built in, nor declared, nor among the `loaded` backends."""
+        valid = dict.fromkeys((*DEVICES, *DEVICE_GROUPS, *self.backends, *loaded))
+        for name, rule in self.undeclared_devices():
+            if name not in valid:
+                error = unknown("device", name, valid, where=rule.origin)
+                raise UsageError(f'{error} Declare an out-of-tree one at the top: backends = ["{name}"]')
+
+    @cached_property
+    def _tests(self) -> PatternIndex[int]:
+        return PatternIndex((test, place) for place, rule in enumerate(self.rules) for test in rule.tests)
+
+    @cached_property
+    def _exceptions(self) -> PatternIndex[int]:
+        return PatternIndex((test, place) for place, rule in enumerate(self.rules) for test in rule.except_)
+
+
+def load_ledger(path: Path) -> Ledger:
+    """A file that does not exist is an empty ledger. Call `check_devices` once the backends are known."""
+    return parse_ledger(read_bytes(path, missing_ok=True), path)
+
+
+def read_bytes(path: Path, *, missing_ok: bool = False) -> bytes:
+    try:
+        with path.open("rb") as file:
+            data = file.read(SIZE_LIMIT + 1)
+    except OSError as error:
+        if missing_ok and isinstance(error, FileNotFoundError):
+            return b""
+        raise UsageError(f"{path}: {error.strerror}") from None
+    if len(data) > SIZE_LIMIT:
+        raise UsageError(f"{path}: larger than the limit of {SIZE_LIMIT // 2**20} MiB.")
+    return data
+
+
+def decoded(data: bytes, path: Path) -> str:
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise UsageError(f"{path}: not UTF-8 text (byte {error.start}). Save it as UTF-8.") from None
+
+
+def parse_ledger(data: bytes, path: Path) -> Ledger:
+    text = decoded(data, path)
+    try:
+        document = tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise _syntax_error(error, text, path) from None
+    _check_version(document.get("version", LEDGER_VERSION), path)
+    for key in document:
+        if key not in _KEYS:
+            error_text = unknown("key", key, _KEYS, where=str(path))
+            raise UsageError(f"{error_text} Each entry starts with a [[known]] line.")
+    backends, tables = document.get("backends", []), document.get("known", [])
+    if not isinstance(backends, list) or not all(isinstance(name, str) for name in backends):
+        raise UsageError(f'{path}: `backends` must be a list of names, such as backends = ["npu"]')
+    if not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
+        raise UsageError(f"{path}: start each entry with [[known]], in double brackets.")
+    lines = list(_header_lines(text))
+    rules = []
+    for number, table in enumerate(tables, start=1):
+        line = f" (line {lines[number - 1]})" if len(lines) == len(tables) else ""
+        rules.append(parse_entry(table, f"{path}, entry {number}{line}", number))
+    return Ledger(path, data, tuple(name.lower() for name in backends), tuple(rules))
+
+
+def _check_version(version: Any, path: Path) -> None:
+    if type(version) is not int or version < 1:
+        raise UsageError(f"{path}: {version!r} is not a ledger version. Write version = {LEDGER_VERSION}")
+    if version > LEDGER_VERSION:
+        raise UsageError(
+            f"{path}: ledger version {version} is newer than this everydevice reads ({LEDGER_VERSION}). "
+            "Upgrade everydevice."
+        )
+
+
+def _header_lines(text: str) -> Iterator[int]:
+    line, start, text = 0, 0, f"\n{text}"
+    for header in _HEADER.finditer(text):
+        line += text.count("\n", start, header.end())
+        start = header.end()
+        yield line
+
+
+def _syntax_error(error: Exception, text: str, path: Path) -> UsageError:
+    found = re.search(r"at line (\d+)", str(error))
+    lines = text.rstrip().split("\n")
+    number = min(int(found[1]), len(lines)) if found else len(lines)
+    entry = sum(line <= number for line in _header_lines(text))
+    shown = lines[number - 1].strip()[:200]
+    if shown.startswith(("<<<<<<<", "=======", ">>>>>>>")):
+        fix = "Finish the merge."
+    elif "\\" in shown:
+        fix = "Put text that holds a backslash in 'single quotes'."
+    else:
+        fix = "Check its quotes, commas and brackets, and those of the line above."
+    where = f"{path}, entry {entry}" if entry else str(path)
+    return UsageError(f"{where}: not valid TOML: {error}. Line {number} is {shown!r}. {fix}")

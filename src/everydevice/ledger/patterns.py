@@ -1,0 +1,83 @@
+"""Patterns of test ids. `*` is the only wildcard, and `\\*` is a star itself."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Generic, TypeVar
+
+from everydevice.model.ids import CaseKey, bare_id
+
+T = TypeVar("T")
+
+_WILDCARD = re.compile(r"(?<!\\)\*")
+
+
+def escape(test_id: str) -> str:
+    """The pattern that matches this id alone."""
+    return test_id.replace("*", "\\*")
+
+
+def normalised(pattern: str) -> str:
+    """Node ids use forward slashes on every platform, whatever the user's shell shows."""
+    path, separator, name = pattern.strip().partition("::")
+    if "\\" in path and "[" not in path:
+        path = path.replace("\\", "/")
+    return path.removeprefix("./") + separator + name
+
+
+def literal_parts(pattern: str) -> list[str]:
+    """The text between wildcards."""
+    if "\\*" not in pattern:
+        return pattern.split("*")
+    return [part.replace("\\*", "*") for part in _WILDCARD.split(pattern)]
+
+
+def spellings(key: CaseKey) -> tuple[str, ...]:
+    """What a pattern may match: the node id, and the id without its device, dtype and check."""
+    bare = bare_id(*key)
+    return (key.id,) if bare == key.id else (key.id, bare)
+
+
+class PatternIndex(Generic[T]):
+    """Finds the patterns that match an id in a few look-ups, however many there are."""
+
+    def __init__(self, patterns: Iterable[tuple[str, T]]) -> None:
+        self._exact: dict[str, list[T]] = defaultdict(list)
+        self._by_name: dict[str, list[tuple[list[str], T]]] = defaultdict(list)  # *::Class::name
+        self._by_start: dict[str, list[tuple[list[str], T]]] = defaultdict(list)
+        for pattern, value in patterns:
+            parts = literal_parts(pattern)
+            if len(parts) == 1:
+                self._exact[parts[0]].append(value)
+            elif "::" in parts[-1]:
+                self._by_name[parts[-1].rpartition("::")[2]].append((parts, value))
+            else:
+                self._by_start[parts[0]].append((parts, value))
+        self._start_lengths = sorted({len(start) for start in self._by_start})
+
+    def find(self, ids: Iterable[str]) -> list[T]:
+        found: list[T] = []
+        for test_id in ids:
+            found += self._exact.get(test_id, ())
+            candidates = self._by_name.get(test_id.rpartition("::")[2], [])
+            for length in self._start_lengths:
+                if length > len(test_id):
+                    break
+                if more := self._by_start.get(test_id[:length]):
+                    candidates = candidates + more
+            for parts, value in candidates:
+                if _matches(parts, test_id):
+                    found.append(value)
+        return found
+
+
+def _matches(parts: list[str], text: str) -> bool:
+    start, end = len(parts[0]), len(text) - len(parts[-1])
+    if start > end or not text.endswith(parts[-1]) or not text.startswith(parts[0]):
+        return False
+    for part in parts[1:-1]:
+        start = text.find(part, start, end)
+        if start < 0:
+            return False
+        start += len(part)
+    return True

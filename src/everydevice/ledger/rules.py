@@ -1,0 +1,189 @@
+"""What is expected of which cases. A ledger entry and an `ed.xfail` mark are both a `Rule`."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import date
+from itertools import combinations
+from typing import NamedTuple
+
+from everydevice.errors import UsageError
+from everydevice.model.cases import Expect, Failure, Kind
+from everydevice.model.ids import CaseKey
+from everydevice.model.names import device_matches
+from everydevice.model.signatures import WORSE, signature
+
+UNTRIAGED = "untriaged"  # starts a reason that nobody has written yet
+STRICT = ("fail", "crash", "timeout")  # a pass is red
+HUGE = 1e30  # the size of a NaN or infinite mismatch
+
+# These say that the test is broken, not what it tests.
+_ONLY_BY_NAME = frozenset({"NameError", "ImportError", "UsageError"})
+
+
+class Machine(NamedTuple):
+    """Where cases run. What is not known satisfies no condition."""
+
+    platform: str | None = None
+    mode: str = "eager"
+    torch: str | None = None
+    hardware: tuple[tuple[str, str], ...] = ()  # device, product name
+
+    def products(self, device: str | None) -> list[str]:
+        """The product names of this device or, for a case with none, of all."""
+        return [product for name, product in self.hardware if device in (name, None)]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rule:
+    """An empty condition holds everywhere. The fields are in the order in which they are written."""
+
+    tests: tuple[str, ...] = ()  # empty for a mark
+    except_: tuple[str, ...] = ()
+    devices: tuple[str, ...] = ()
+    dtypes: tuple[str, ...] = ()  # groups expanded
+    checks: tuple[str, ...] = ()
+    samples: tuple[str, ...] = ()
+    modes: tuple[str, ...] = ()
+    platforms: tuple[str, ...] = ()
+    hardware: tuple[str, ...] = ()
+    torch: str | None = None
+    expect: Expect
+    raises: tuple[str, ...] = ()
+    match: str | None = None
+    max_error: float | None = None
+    reason: str
+    issue: str | None = None
+    expires: date | None = None
+
+    subclasses: tuple[str, ...] = ()  # those of `raises` that a mark gave as classes
+    number: int = field(default=0, compare=False)  # its place in the ledger, from 1
+    origin: str = field(default="", compare=False)  # for messages
+
+    @property
+    def untriaged(self) -> bool:
+        return self.reason.lower().startswith(UNTRIAGED)
+
+    @property
+    def expired(self) -> bool:
+        return self.expires is not None and self.expires < date.today()
+
+    def selects(self, key: CaseKey) -> bool:
+        """Whether the conditions on a case hold. `tests` are the ledger's to match."""
+        return (
+            (not self.dtypes or key.dtype in self.dtypes)
+            and (not self.checks or key.check in self.checks)
+            and (not self.samples or key.check is not None)
+            and (not self.devices or _device_is_among(key.device, self.devices))
+        )
+
+    def holds_on(self, machine: Machine, device: str | None) -> bool:
+        return (
+            (not self.modes or machine.mode in self.modes)
+            and (not self.platforms or machine.platform in self.platforms)
+            and (not self.hardware or any(has_hardware(machine, device, name) for name in self.hardware))
+            and (self.torch is None or _version_is_in(machine.torch, self.torch))
+        )
+
+    def covers(self, failure: Failure, *, in_setup: bool = False) -> bool:
+        if self.expired or (self.samples and failure.sample not in self.samples):
+            return False
+        if self.expect == "skip":
+            return True
+        if getattr(failure, "teardown", False) or (in_setup and not self.raises):
+            return False
+        return (
+            self.expect in (expectation_for(failure), "flaky")
+            and self._names(failure)
+            and (self.match is None or re.search(self.match, failure.message, re.MULTILINE) is not None)
+            and (self.max_error is None or _is_within(failure, self.max_error))
+        )
+
+    def _names(self, failure: Failure) -> bool:
+        name = error_name(failure)
+        if self.raises:
+            # torch.linalg.LinAlgError calls itself _LinAlgError.
+            return (
+                name in self.raises
+                or name.lstrip("_") in self.raises
+                or any(base in self.subclasses for base in failure.bases)
+            )
+        if self.expect == "flaky" and expectation_for(failure) != "fail":
+            return False
+        return _ONLY_BY_NAME.isdisjoint((name, *failure.bases))
+
+
+def expectation_for(failure: Failure) -> Expect:
+    strict: Mapping[Kind, Expect] = {Kind.CRASH: "crash", Kind.TIMEOUT: "timeout"}
+    return strict.get(failure.kind, "fail")
+
+
+def error_name(failure: Failure) -> str:
+    """A mismatch that a suite found is an AssertionError, as it is to pytest."""
+    unnamed = {Kind.CRASH: "Crash", Kind.TIMEOUT: "Timeout"}
+    return failure.raises or unnamed.get(failure.kind, "AssertionError")
+
+
+def error_size(failure: Failure) -> float | None:
+    """Our own comparisons measure it. Of other assertions, the largest difference in the message."""
+    if failure.error is not None or failure.kind is not Kind.WRONG_VALUE:
+        return failure.error
+    sizes = [abs(m.value) for m in signature(failure).measures if m.is_mismatch and m.slack <= WORSE]
+    return min(max(sizes), HUGE) if sizes else None
+
+
+def has_hardware(machine: Machine, device: str | None, name: str) -> bool:
+    """`name` is a device that the machine has, or is part of a product name, with no number cut short."""
+    if any(name.lower() == present for present, _ in machine.hardware):
+        return True
+    words = ".*".join(map(re.escape, name.split("*")))
+    pattern = r"(?<!\d)" * name[0].isdigit() + words + r"(?!\d)" * name[-1].isdigit()
+    return any(re.search(pattern, product, re.IGNORECASE) for product in machine.products(device))
+
+
+def covering(rules: Iterable[Rule], failure: Failure, *, in_setup: bool = False) -> Rule | None:
+    return next((rule for rule in rules if rule.covers(failure, in_setup=in_setup)), None)
+
+
+def check_agreement(rules: Sequence[Rule], key: CaseKey) -> None:
+    """Raise if two of the rules that apply to a case cannot both be right."""
+    for first, second in combinations([r for r in rules if r.expect != "skip" and not r.expired], 2):
+        if first.samples and second.samples and set(first.samples).isdisjoint(second.samples):
+            continue
+        if first.expect != second.expect:
+            claims = f'one expects "{first.expect}" and the other "{second.expect}"'
+        elif _exclusive(first, second) and key.check is None:  # a suite's case fails in many ways at once
+            claims = f"one expects {' or '.join(first.raises)} and the other {' or '.join(second.raises)}"
+        else:
+            continue
+        raise UsageError(
+            f"{first.origin} and {second.origin} contradict each other for {key.id}: {claims}. "
+            "Remove one, or narrow it by `tests`, `except`, `devices`, `dtypes` or `samples`."
+        )
+
+
+def _exclusive(first: Rule, second: Rule) -> bool:
+    if first.expect != "fail" or first.subclasses or second.subclasses:
+        return False
+    return bool(first.raises and second.raises) and set(first.raises).isdisjoint(second.raises)
+
+
+def _device_is_among(device: str | None, patterns: tuple[str, ...]) -> bool:
+    return device is not None and (device in patterns or any(device_matches(p, device) for p in patterns))
+
+
+def _is_within(failure: Failure, max_error: float) -> bool:
+    size = error_size(failure)
+    return size is not None and size <= max_error
+
+
+def _version_is_in(version: str | None, specifier: str) -> bool:
+    from packaging.specifiers import SpecifierSet  # slow to import, and few ledgers need it
+
+    return version is not None and release_of(version) in SpecifierSet(specifier)
+
+
+def release_of(version: str) -> str:
+    """`2.14.0a0+git1234` gives `2.14.0`: a nightly counts as the release that it leads to."""
+    release = re.match(r"\d+(\.\d+)*", version)
+    return release[0] if release else "0"

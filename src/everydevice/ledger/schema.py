@@ -1,0 +1,170 @@
+"""Between a `Rule` and the keys that users write, in the ledger or as a mark's keywords."""
+
+import re
+from collections.abc import Callable, Iterable, Mapping
+from datetime import date, datetime
+from typing import Any, get_args
+
+from everydevice.errors import UsageError, unknown
+from everydevice.ledger.patterns import normalised
+from everydevice.ledger.rules import Rule
+from everydevice.model.cases import Expect
+from everydevice.model.names import DTYPE_GROUPS, DTYPES, expand_checks, expand_dtypes, split_names
+
+PLATFORMS = ("linux", "macos", "windows")
+_PLATFORM_ALIASES = {"darwin": "macos", "mac": "macos", "win": "windows", "win32": "windows"}
+_EXAMPLES = {
+    "tests": 'tests = ["tests/test_fft.py::*"]',
+    "expect": 'expect = "fail" (or crash, timeout, flaky, skip)',
+    "reason": 'reason = "why this is expected"',
+}
+
+
+def parse_rule(table: Mapping[str, Any], origin: str, **extra: Any) -> Rule:
+    """Devices are checked apart, by whoever knows which backends are loaded."""
+    values = {}
+    for key, value in table.items():
+        if key not in _PARSERS:
+            raise unknown("key", key, _PARSERS, where=origin)
+        try:
+            values[field_name(key)] = _PARSERS[key](value)
+        except UsageError as error:
+            raise UsageError(f"{origin}: `{key}`: {error}") from None
+    return Rule(**values, **extra, origin=origin)
+
+
+def parse_entry(table: Mapping[str, Any], origin: str, number: int) -> Rule:
+    for key in table:  # first, since a misspelt key is the likely cause of a missing one
+        if key not in _PARSERS:
+            raise unknown("key", key, _PARSERS, where=origin)
+    for key, example in _EXAMPLES.items():
+        if key not in table:
+            raise UsageError(f"{origin}: `{key}` is missing. Add a line such as: {example}")
+    return parse_rule(table, origin, number=number)
+
+
+def table_of(rule: Rule) -> dict[str, Any]:
+    """The keys of a rule's entry, as TOML or JSON holds them."""
+    table = {key: getattr(rule, field_name(key)) for key in _PARSERS}
+    table["dtypes"] = _with_groups(rule.dtypes)
+    if len(rule.raises) == 1:
+        table["raises"] = rule.raises[0]
+    return {k: list(v) if isinstance(v, tuple) else v for k, v in table.items() if v not in (None, ())}
+
+
+def platform_name(name: str) -> str:
+    """Our name for a platform, from `sys.platform` or a common spelling."""
+    return _PLATFORM_ALIASES.get(name, name)
+
+
+def field_name(key: str) -> str:
+    return "except_" if key == "except" else key
+
+
+def _with_groups(dtypes: Iterable[str]) -> tuple[str, ...]:
+    left = set(dtypes)
+    groups = []
+    for group, members in DTYPE_GROUPS.items():
+        if left.issuperset(members):
+            groups.append(group)
+            left -= set(members)
+    return (*groups, *(dtype for dtype in DTYPES if dtype in left))
+
+
+def _text(value: Any) -> str:
+    if not isinstance(value, str):
+        raise UsageError(f"{value!r} is not text. Write a string in quotes.")
+    if not value.strip():
+        raise UsageError("it is empty. Fill it in.")
+    return value
+
+
+def _texts(value: Any) -> tuple[str, ...]:
+    values = value if isinstance(value, list | tuple) else [value]
+    if not values:
+        raise UsageError(
+            "the list is empty, so it would match nothing. Name something, or leave the key out."
+        )
+    return tuple(map(_text, values))
+
+
+def _names(value: Any) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(name.lower() for name in _texts(split_names(_texts(value)))))
+
+
+def _patterns(value: Any) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(map(normalised, _texts(value))))
+
+
+def _platforms(value: Any) -> tuple[str, ...]:
+    names = tuple(map(platform_name, _names(value)))
+    for name in names:
+        if name not in PLATFORMS:
+            raise unknown("platform", name, PLATFORMS)
+    return names
+
+
+def _specifier(value: Any) -> str:
+    from packaging.specifiers import InvalidSpecifier, SpecifierSet  # slow to import
+
+    try:
+        SpecifierSet(_text(value))
+    except InvalidSpecifier:
+        raise UsageError(f'{value!r} is not a range of versions, such as "<2.14" or "==2.13.*".') from None
+    return _text(value)
+
+
+def _expectation(value: Any) -> str:
+    name = _text(value).strip().lower()
+    if name not in get_args(Expect):
+        raise unknown("expectation", value, get_args(Expect))
+    return name
+
+
+def _error_names(value: Any) -> tuple[str, ...]:
+    return tuple(name.rpartition(".")[2] for name in split_names(_texts(value)))
+
+
+def _regex(value: Any) -> str:
+    try:
+        return re.compile(_text(value)).pattern
+    except (re.error, RecursionError, OverflowError) as error:
+        raise UsageError(
+            f"{value!r} is not a regular expression ({error}). Put a backslash before each of ( ) [ ] * + ?"
+        ) from None
+
+
+def _size(value: Any) -> float:
+    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value <= 1e300:
+        raise UsageError(f"{value!r} is not a size of error. Write a number from 0, such as 1e-3.")
+    return float(value)
+
+
+def _day(value: Any) -> date:
+    if isinstance(value, date):
+        return value.date() if isinstance(value, datetime) else value
+    try:
+        return date.fromisoformat(str(value))
+    except ValueError:
+        raise UsageError(f"{value!r} is not a date. Write year-month-day, such as 2030-01-31.") from None
+
+
+_PARSERS: Mapping[str, Callable[[Any], Any]] = {
+    "tests": _patterns,
+    "except": _patterns,
+    "devices": _names,
+    "dtypes": lambda value: expand_dtypes(_names(value)),
+    "checks": lambda value: expand_checks(_names(value)),
+    "samples": _names,
+    "modes": _names,
+    "platforms": _platforms,
+    "hardware": _texts,
+    "torch": _specifier,
+    "expect": _expectation,
+    "raises": _error_names,
+    "match": _regex,
+    "max_error": _size,
+    "reason": _text,
+    "issue": _text,
+    "expires": _day,
+}
