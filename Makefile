@@ -24,3 +24,13 @@ lint: .venv/installed
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
 	.venv/bin/lint-imports
+
+# Optional test tools. The tests that use them skip without them.
+build/openapi/api.github.com.json:
+	mkdir -p $(@D)
+	cd $(@D) && npm pack --silent @octokit/openapi@24.0.0
+	tar -xzf $(@D)/octokit-openapi-24.0.0.tgz -C $(@D) --strip-components=2 package/generated/$(@F)
+	rm $(@D)/octokit-openapi-24.0.0.tgz
+
+build/actionlint/bin/actionlint:
+	micromamba create --quiet --yes --prefix $(CURDIR)/build/actionlint --channel conda-forge actionlint=1.7.12 shellcheck

@@ -13,19 +13,26 @@ _NOT_IMPLEMENTED = re.compile(
 )
 
 
+def text_of(error: BaseException) -> str:
+    try:
+        return str(error)
+    except Exception:
+        return "<its __str__ raises>"
+
+
 def kind_of(error: BaseException) -> Kind:
     if isinstance(error, NotImplementedError):
         return Kind.NOT_IMPLEMENTED
     if isinstance(error, AssertionError):
         return Kind.WRONG_VALUE
-    if isinstance(error, RuntimeError | TypeError) and _NOT_IMPLEMENTED.search(str(error)):
+    if isinstance(error, RuntimeError | TypeError) and _NOT_IMPLEMENTED.search(text_of(error)):
         return Kind.NOT_IMPLEMENTED
     return Kind.RAISED
 
 
 def failure_of(error: BaseException) -> Failure:
     raises, *bases = (cls.__name__ for cls in type(error).__mro__[:-1])
-    return Failure(kind_of(error), str(error)[:MESSAGE_LIMIT], raises, tuple(bases))
+    return Failure(kind_of(error), text_of(error)[:MESSAGE_LIMIT], raises, tuple(bases))
 
 
 def failures_of(error: BaseException) -> tuple[Failure, ...]:

@@ -12,6 +12,7 @@ import pytest
 
 from everydevice.model.failures import failures_of
 from everydevice.plugin.stash import KEY
+from everydevice.runner.attempts import encodable
 
 EXTRA = pytest.StashKey[dict[str, Any]]()  # on an item: fields for its next call report
 
@@ -37,6 +38,5 @@ class _Evidence:
             evidence_of(report).update(item.stash[EXTRA])
             del item.stash[EXTRA]
         if call.excinfo is not None and report.failed:
-            failures = msgspec.json.encode(failures_of(call.excinfo.value))
-            evidence_of(report)["failures"] = msgspec.json.decode(failures)
+            evidence_of(report)["failures"] = encodable(msgspec.to_builtins(failures_of(call.excinfo.value)))
         return report
