@@ -1,0 +1,43 @@
+"""`everydevice record`"""
+
+from pathlib import Path
+
+import click
+
+from everydevice.cli.arguments import (
+    echo_json,
+    files_argument,
+    format_option,
+    history_folder,
+    history_option,
+    project,
+)
+from everydevice.history.git import Repository
+from everydevice.history.inputs import read_inputs
+from everydevice.history.record import record
+from everydevice.report.escape import terminal_line
+
+
+@click.command("record")
+@files_argument
+@click.option("--commit", metavar="SHA", help="The commit that was tested. A results file names its own.")
+@click.option("--job", metavar="NAME", help="The CI job. A results file names its own.")
+@history_option
+@format_option()
+def command(
+    files: tuple[Path, ...], commit: str | None, job: str | None, history: Path | None, output_format: str
+) -> None:
+    """Add trunk runs to the history. FILE is a results file or JUnit XML.
+
+    Recording a file again adds nothing, and any number of writers can share a folder.
+    """
+    root, settings = project()
+    folder = history_folder(history, settings)
+    runs = record(read_inputs(files, job, settings.job), commit, folder, Repository(root))
+    if output_format == "json":
+        echo_json({"runs": runs})
+        return
+    for run in runs:
+        state = "Recorded" if run.added else "Already recorded"
+        cases = f"{run.cases:,} case{'s' * (run.cases != 1)}{'' if run.complete else ', incomplete'}"
+        click.echo(terminal_line(f"{state} {run.source}: job {run.job} at {run.commit[:10]}, {cases}"))

@@ -1,0 +1,36 @@
+"""The files given to `record` and `verdict`, and the job and commit that each belongs to."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from everydevice.errors import UsageError
+from everydevice.model.cases import Results
+from everydevice.results.load import is_xml, parse_file, read_file
+
+DEFAULT_JOB = "default"
+
+
+class Input(NamedTuple):
+    data: bytes
+    results: Results
+    job: str
+
+
+def read_inputs(paths: Sequence[Path], job: str | None, default_job: str | None = None) -> list[Input]:
+    """`job` names the job of the files that name none. If all name one, it replaces theirs."""
+    if job is not None and not (job.strip() and job.isprintable()):
+        raise UsageError(f"--job {job!r} is not a name.")
+    contents = {data: path for path in paths for data in [read_file(path)]}  # a copy is not a second run
+    files = {data: parse_file(data, str(path)) for data, path in contents.items()}
+    replaces = all(results.run.job for results in files.values())
+    inputs = []
+    for data, results in files.items():
+        name = (job if replaces else None) or results.run.job or job or default_job
+        if name is None and is_xml(data):
+            raise UsageError(f"{results.source}: JUnit XML does not name its job. Give --job NAME.")
+        name = name or DEFAULT_JOB
+        inputs.append(Input(data, replace(results, run=replace(results.run, job=name)), name))
+    return inputs

@@ -1,0 +1,88 @@
+"""Adding runs to the history, and removing old ones."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from datetime import UTC, datetime, timedelta
+from functools import cache
+from pathlib import Path
+
+from msgspec import Struct
+
+from everydevice.errors import UsageError
+from everydevice.history.folder import RunFile, file_name, remove_runs, run_files
+from everydevice.history.git import Repository
+from everydevice.history.inputs import Input
+from everydevice.history.parquet import Database
+from everydevice.history.runs import Header
+from everydevice.model.cases import Outcome
+
+
+class Recorded(Struct, frozen=True, kw_only=True):
+    source: str
+    commit: str
+    job: str
+    cases: int
+    complete: bool
+    added: bool  # false if the history already had it
+
+
+def record(
+    inputs: Sequence[Input], commit: str | None, folder: Path, repository: Repository
+) -> list[Recorded]:
+    """Every input is checked before any is written."""
+    commit_name = cache(repository.commit_name)
+    commits = []
+    for _, results, _ in inputs:
+        if not results.cases:
+            raise UsageError(f"{results.source}: the run is empty: it holds no test case.")
+        if not (revision := commit or results.run.commit):
+            raise UsageError(f"{results.source}: the file does not name its commit. Give --commit SHA.")
+        commits.append(commit_name(revision))
+    database = Database()
+    recorded = []
+    for (data, results, job), sha in zip(inputs, commits, strict=True):
+        path = folder / file_name(sha, job, data)
+        counts = Counter([case.outcome for case in results.cases])
+        complete = results.end is not None and not counts[Outcome.NOT_RUN]
+        if added := not path.is_file():
+            header = Header(
+                commit=sha,
+                job=job,
+                recorded=datetime.now(UTC).isoformat(),
+                complete=complete,
+                counts=dict(counts),
+                red=sum(c.red for c in results.cases if c.expected or c.outcome != "passed"),
+                run=results.run,
+            )
+            database.write(path, header, results.cases)
+        recorded.append(
+            Recorded(
+                source=results.source,
+                commit=sha,
+                job=job,
+                cases=counts.total(),
+                complete=complete,
+                added=added,
+            )
+        )
+    return recorded
+
+
+def prune(folder: Path, *, keep: int | None, days: int | None, dry_run: bool) -> tuple[list[RunFile], int]:
+    """Keep each job's latest `keep` commits, and those of the last `days`. Gives the rest, and the runs left."""
+    files = run_files(folder)
+    latest: dict[str, dict[str, str]] = defaultdict(dict)  # job: commit: when it was last recorded
+    for file, run in zip(files, Database().runs(files), strict=True):
+        times = latest[file.job_key]
+        times[file.commit] = max(times.get(file.commit, ""), run.header.recorded)
+    since = None if days is None else (datetime.now(UTC) - timedelta(days=days)).isoformat()
+    kept = {
+        (job, commit)
+        for job, times in latest.items()
+        for rank, commit in enumerate(sorted(times, key=times.__getitem__, reverse=True))
+        if rank < (keep or 0) or (since is not None and times[commit] >= since)
+    }
+    old = [file for file in files if (file.job_key, file.commit) not in kept]
+    if not dry_run:
+        remove_runs(folder, old)
+    return old, len(files) - len(old)
