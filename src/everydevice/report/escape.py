@@ -2,6 +2,8 @@
 
 import re
 
+import msgspec
+
 # Controls but tab and newline, the marks that reorder or break a line, and what UTF-8 cannot encode.
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 # GitHub Actions obeys `::name` after any indent, and the older `##[name]` anywhere; Azure obeys `##vso[`.
@@ -54,6 +56,12 @@ def markdown_block(text: str) -> str:
     lines = terminal_text(text).strip("\n")
     fence = "`" * max(3, _longest_backticks(lines) + 1)
     return f"{fence}text\n{lines}\n{fence}"
+
+
+def json_for_display(value: object) -> str:
+    """JSON that can be printed to a CI log, or put inside a `script` element, which only "<" can end."""
+    text = msgspec.json.encode(value).replace(b"<", b"\\u003c").replace(b"##", b"#\\u0023").decode()
+    return text if text.isascii() else _CONTROL.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
 
 
 def shorten(text: str, limit: int) -> str:

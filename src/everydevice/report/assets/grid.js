@@ -1,0 +1,88 @@
+// The support grid: a row for each test or op, and for each device a column for each dtype.
+
+const dtypeCount = data.dtype.names.length;
+const columnOf = (at) => data.device.of[at] * dtypeCount + data.dtype.of[at];
+const deviceOfColumn = (column) => Math.floor(column / dtypeCount);
+
+/**
+ * The search and the statuses choose rows and dim cells, but a cell always stands for all its cases in
+ * scope: filtering by "passed" must not turn a failing cell green.
+ */
+function gridRows({ scope, matching }) {
+  const rows = [];
+  for (const at of matching) rows[data.row.of[at]] ??= { number: data.row.of[at], cases: [], worst: null, red: 0 };
+  const used = [];
+  for (const at of scope) {
+    const row = rows[data.row.of[at]];
+    if (!row) continue;
+    const rank = cellRank(at);
+    row.cases.push(at);
+    row.worst = merged(row.worst ?? rank, rank);
+    if (data.statuses[rank].tone === "bad") row.red += 1;
+    used[columnOf(at)] = true;
+  }
+  return { rows: rows.filter(Boolean), columns: Object.keys(used).map(Number) };
+}
+
+function gridHead(columns, starts) {
+  const devices = starts.map((start) => {
+    const span = columns.filter((column) => deviceOfColumn(column) === deviceOfColumn(start)).length;
+    return h("th.start", { colspan: span, scope: "colgroup" }, data.device.names[deviceOfColumn(start)] ?? "no device");
+  });
+  const dtypes = columns.map((column) => {
+    const title = data.dtype.names[column % dtypeCount] ?? "no dtype";
+    return h(starts.includes(column) ? "th.start" : "th", { scope: "col", title }, data.dtype.short[column % dtypeCount]);
+  });
+  return h("thead", h("tr.devices", h("td"), devices), h("tr", h("td"), dtypes));
+}
+
+function gridCell(name, column, cases, matches) {
+  const rank = cases.map(cellRank).reduce(merged);
+  const { tone, glyph, label, name: status } = data.statuses[rank];
+  const place = [data.device.names[deviceOfColumn(column)], data.dtype.names[column % dtypeCount]].filter(Boolean).join(" ");
+  const description = `${shortName(name)} ${place}: ${label}`;
+  const dim = cases.some((at) => matches[at]) ? "" : ".dim";
+  const click = () => showCases(shortName(name), place, cases);
+  return h(
+    `button.mark.${tone}.${status}${dim}`,
+    { type: "button", tabindex: -1, title: description, "aria-label": description, click },
+    glyph,
+  );
+}
+
+function gridRow(row, columns, starts, matches) {
+  const name = data.row.names[row.number];
+  const cells = [];
+  for (const at of row.cases) (cells[columnOf(at)] ??= []).push(at);
+  const cell = (column) =>
+    h(starts.includes(column) ? "td.start" : "td", cells[column] && gridCell(name, column, cells[column], matches));
+  return h("tr", rowHeading(name), columns.map(cell));
+}
+
+/** A long name loses the end of its path before any of the test's own name. */
+function rowHeading(name) {
+  const [, path, test] = shortName(name).match(/^([^[]*?::)?(.*)$/s);
+  return h("th", { scope: "row", title: name }, h("div", path && h("span.path", path), h("span", test)));
+}
+
+function gridView(selection) {
+  const { rows, columns } = gridRows(selection);
+  const byName = selection.state.order === "name";
+  // The rows are in the order of their names already, and the sort is stable.
+  if (!byName) rows.sort((a, b) => b.red - a.red || a.worst - b.worst);
+  const starts = columns.filter((column, i) => !i || deviceOfColumn(columns[i - 1]) !== deviceOfColumn(column));
+  const body = h("tbody");
+  const pageSize = Math.max(30, Math.min(100, Math.floor(2000 / columns.length)));
+  const more = paged(body, rows, pageSize, (row) => gridRow(row, columns, starts, selection.matches));
+  const table = h("table.grid", { "aria-label": "Support by device and dtype" }, gridHead(columns, starts), body);
+  arrowKeys(table, more);
+
+  const reorder = () => {
+    update({ order: byName ? "" : "name" });
+    $("order").focus();
+  };
+  const present = new Set([...data.status, RANK.partial]);
+  const key = data.statuses.filter(({ rank }) => present.has(rank)).map(({ rank, label }) => h("span", mark(rank), label));
+  const order = h("button", { type: "button", id: "order", click: reorder }, byName ? "Sort worst first" : "Sort by name");
+  return [h("div.key", key, h("span.aside", counted(rows.length, "row")), order), table, more];
+}

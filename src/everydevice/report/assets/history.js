@@ -1,0 +1,2 @@
+const overTime = () => null;
+const historyView = () => null;

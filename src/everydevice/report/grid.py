@@ -1,0 +1,56 @@
+"""The support grid: for each device, a row for each test or op and a column for each dtype."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from everydevice.model.cases import Case
+from everydevice.model.names import DEVICES, DTYPES
+from everydevice.report.status import PARTIAL, PASSED, Status, merged, notes_of
+
+_SHORT = (("bfloat", "bf"), ("float", "f"), ("complex", "c"), ("uint", "u"), ("int", "i"))
+
+
+class Entry(NamedTuple):
+    """A case in its place."""
+
+    case: Case
+    status: Status
+    row: str
+    run: int  # which of the report's files it came from
+
+
+@dataclass(frozen=True)
+class Grid:
+    device: str | None
+    dtypes: list[str | None]
+    rows: dict[str, dict[str | None, Status]]  # the worst first
+
+
+def grids_of(entries: Iterable[Entry]) -> list[Grid]:
+    devices: dict[str | None, dict[str, dict[str | None, Status]]] = {}
+    for case, status, row, _ in entries:
+        cells = devices.setdefault(case.device, {}).setdefault(row, {})
+        own = PARTIAL if status is PASSED and notes_of(case) else status
+        held = cells.setdefault(case.dtype, own)
+        if held is not own:
+            cells[case.dtype] = merged(held, own)
+    return [_grid(device, devices[device]) for device in in_order(devices, DEVICES)]
+
+
+def in_order(names: Iterable[str | None], usual: tuple[str, ...]) -> list[str | None]:
+    """The usual names in their usual order, then others, then None."""
+    present = set(names)
+    ordered = (*usual, *sorted(name for name in present if name is not None and name not in usual), None)
+    return [name for name in ordered if name in present]
+
+
+def short_dtype(dtype: str | None) -> str:
+    if dtype is None:
+        return "any"
+    return next((short + dtype[len(long) :] for long, short in _SHORT if dtype.startswith(long)), dtype)
+
+
+def _grid(device: str | None, rows: dict[str, dict[str | None, Status]]) -> Grid:
+    dtypes = in_order((dtype for cells in rows.values() for dtype in cells), DTYPES)
+    return Grid(device, dtypes, dict(sorted(rows.items(), key=lambda row: (min(row[1].values()), row[0]))))

@@ -1,0 +1,164 @@
+"""The HTML page, in headless Chromium."""
+
+import shutil
+
+import pytest
+from report_samples import AWKWARD, CELLS, awkward_run, case, every_status, failing, write_run
+
+from everydevice.report.status import STATUSES
+
+playwright = pytest.importorskip("playwright.sync_api")
+expect = playwright.expect
+
+OFFLINE = ("gpu", "quic", "background-networking", "component-update", "sync")
+LABELS = {status.name: status.label for status in STATUSES}
+
+
+@pytest.fixture(scope="module")
+def browser():
+    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
+    if not chromium:
+        pytest.skip("needs chromium on PATH")
+    expect.set_options(timeout=30_000)
+    with playwright.sync_playwright() as driver:
+        flags = ["--no-first-run", *(f"--disable-{feature}" for feature in OFFLINE)]
+        yield driver.chromium.launch(executable_path=chromium, args=flags)
+
+
+@pytest.fixture
+def page(browser):
+    """Whatever a test does, the page logs no error and loads nothing but itself."""
+    page = browser.new_page(offline=True)
+    trouble = []
+    page.on("pageerror", trouble.append)
+    page.on("console", lambda message: trouble.append(message.text))
+    page.on("request", lambda request: "/report.html" in request.url or trouble.append(request.url))
+    yield page
+    page.close()
+    assert trouble == []
+
+
+def make_page(project, *arguments):
+    done = project.cli("report", *arguments, "--format", "html", "--output", "report.html")
+    assert done.output == ""
+    return (project.root / "report.html").as_uri()
+
+
+@pytest.fixture(scope="module")
+def address(module_project):
+    write_run(module_project, "old.jsonl", [case("div"), case("dropped")])
+    run = write_run(module_project, "r.jsonl", every_status(), end=False)
+    return make_page(module_project, run, "--compare", "old.jsonl")
+
+
+def cell(page, name, place="cpu float32"):
+    return page.locator(f'td button[aria-label^="tests/test_ops.py::{name} {place}:"]')
+
+
+def show(page, view):
+    page.locator(f"[data-view={view}]").click()
+    return page.locator("main")
+
+
+def test_each_status_has_its_own_sign_and_words(page, address):
+    page.goto(address)
+    expect(page.locator("h1")).to_have_text("Incomplete")
+    expect(page.locator("header")).to_contain_text("30 samples judged, 10 left out")
+    expect(page.locator("#problems")).to_contain_text("no end line")
+    signs = {}
+    for name, status in CELLS.items():
+        assert cell(page, name).get_attribute("aria-label").endswith(f": {LABELS[status]}")
+        signs[status] = cell(page, name).inner_text()
+    assert len(set(signs.values())) == len(signs)
+
+
+def test_filters_narrow_the_grid_and_survive_a_reload(page, address):
+    page.goto(address)
+    rows = page.locator("tbody th")
+    page.get_by_label("Device", exact=True).select_option("sim")
+    expect(rows).to_have_text(["tests/test_ops.py::add"])
+    page.get_by_role("button", name="Clear").click()
+    page.get_by_role("searchbox").fill("fft KERNELS")
+    page.reload()
+    expect(rows).to_have_text(["tests/test_ops.py::fft"])
+    page.get_by_role("searchbox").fill("0.25")
+    expect(page.locator("#matching")).to_have_text("1 of 19 cases")
+    page.get_by_role("searchbox").fill("nowhere")
+    expect(page.locator("main")).to_have_text("No case matches the filters.")
+
+
+def test_filtering_by_passed_turns_no_failing_cell_green(page, address):
+    page.goto(address)
+    page.locator("[data-status=passed]").click()
+    expect(cell(page, "div")).to_have_count(0)
+    assert cell(page, "mul").get_attribute("aria-label").endswith(": failed")
+
+
+def test_the_keyboard_reaches_a_failure_and_comes_back(page, address):
+    page.goto(address)
+    page.keyboard.press("/")
+    page.keyboard.type("::m")
+    for key in ("Tab",) * 6 + ("ArrowRight", "Enter"):
+        page.keyboard.press(key)
+    panel = page.get_by_role("dialog")
+    expect(panel).to_contain_text("off by 0.5")
+    expect(panel).to_contain_text("pytest -k mul")
+    for key in ("Tab", "Tab", "Tab", "Enter"):
+        page.keyboard.press(key)
+    expect(panel).to_contain_text("x: strides (1, 4)")
+    page.keyboard.press("Escape")
+    expect(cell(page, "mul")).to_be_focused()
+
+
+def test_views_give_causes_reasons_notes_and_changes(page, address):
+    page.goto(address)
+    wrong = show(page, "failures").locator("article", has_text="wrong value")
+    expect(wrong).to_contain_text("2 cases")
+    expect(wrong.locator(".command code")).to_have_text("pytest -k mul")
+    expect(page.locator("main")).to_contain_text("Was wrong for bool")
+    expect(show(page, "known")).to_contain_text("No FFT kernels yet")
+    expect(page.get_by_role("link")).to_have_attribute("href", "https://example.org/issues/12")
+    expect(show(page, "unchecked")).to_contain_text("needs LAPACK")
+    expect(show(page, "notes")).to_contain_text("No reference")
+    expect(show(page, "cases")).to_contain_text("20 judged, 3 left out")
+    expect(show(page, "changes")).to_contain_text("passed → crashed")
+    expect(page.locator(".gone")).to_contain_text("dropped")
+    page.go_back()
+    expect(page.locator("[data-view=cases]")).to_have_attribute("aria-current", "page")
+
+
+def test_names_and_messages_stay_text(page, project):
+    old = write_run(project, "old.jsonl", [case(AWKWARD * 2)])
+    page.goto(make_page(project, awkward_run(project), "--compare", old))
+    for view in ("failures", "known", "unchecked", "notes", "cases", "changes", "grid"):
+        main = show(page, view)
+        while (closed := main.locator("details:not([open]) > summary")).count():
+            closed.first.click()
+        expect(main).to_contain_text("<img src=x onerror=window.ran=1><!-- {{ 7*7 }}")
+        expect(page.locator("img, a")).to_have_count(0)
+    page.locator("td button").first.click()
+    assert page.locator("dialog .failure pre").text_content() == AWKWARD
+    assert page.evaluate("window.ran") is None
+
+
+def test_an_empty_run_says_so(page, project):
+    page.goto(make_page(project, write_run(project, "r.jsonl", [])))
+    expect(page.locator("main")).to_have_text("The run holds no cases.")
+
+
+def test_a_large_run_draws_only_a_part_and_all_of_it_can_be_found(page, project):
+    cases = [case(f"op{n // 4:05}", dtype=f"int{8 << n % 4}") for n in range(100_000)]
+    cases.append(failing("last", "needle", detail="first" + "x" * 100_000 + "final"))
+    page.goto(make_page(project, write_run(project, "r.jsonl", cases)))
+    expect(page.locator("tbody th").first).to_contain_text("last")
+    assert page.locator("main *").count() < 5_000
+    page.locator("td button").last.focus()
+    page.keyboard.press("ArrowDown")
+    expect(cell(page, "op00099", "cpu int64")).to_be_focused()
+    page.get_by_role("searchbox").fill("op24999")
+    expect(page.locator("#matching")).to_have_text("4 of 100,001 cases")
+    page.get_by_role("searchbox").fill("needle")
+    page.locator("td button").click()
+    page.get_by_text("Full text").click()
+    expect(page.locator("dialog")).to_contain_text("80,010 characters left out")
+    expect(page.locator("dialog")).to_contain_text("xfinal")
