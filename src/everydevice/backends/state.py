@@ -1,5 +1,6 @@
 """torch's global settings: read them all in a few microseconds, compare them and put them back."""
 
+import gc
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -65,6 +66,7 @@ def _process_settings() -> list[_Setting]:
     return [
         _Setting("the default dtype", torch.get_default_dtype, torch.set_default_dtype),
         _Setting("the default device", _default_device, _set_default_device),
+        _Setting("inference mode", torch.is_inference_mode_enabled, _set_inference_mode),
         _Setting("grad mode", torch.is_grad_enabled, torch.set_grad_enabled),
         _Setting("anomaly detection", torch.is_anomaly_enabled, torch.set_anomaly_enabled),
         _Setting("use_deterministic_algorithms", _determinism, _set_determinism),
@@ -117,6 +119,13 @@ def _set_default_device(device: torch.device) -> None:
         pass
     if _default_device() != device:
         torch.set_default_device(device)
+
+
+def _set_inference_mode(enabled: bool) -> None:
+    """The mode has no setter. It ends when its context does, so end those that were left open."""
+    for context in reversed([each for each in gc.get_objects() if type(each) is torch.inference_mode]):
+        if torch.is_inference_mode_enabled() != enabled:
+            private.leave_inference_mode(context)
 
 
 def _determinism() -> object:

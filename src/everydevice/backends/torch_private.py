@@ -2,7 +2,7 @@
 
 import torch
 from torch import _C
-from torch.overrides import _get_current_function_mode_stack
+from torch.overrides import _get_current_function_mode, _pop_mode
 from torch.utils._device import DeviceContext
 
 FREE_SLOT = "privateuseone"
@@ -33,11 +33,14 @@ def has_function_modes() -> bool:
 
 def leave_device_context() -> bool:
     """Leave a `with torch.device(...)` that was never left, if there is one."""
-    for mode in _get_current_function_mode_stack():
-        if isinstance(mode, DeviceContext):
-            mode.__exit__(None, None, None)
-            return True
-    return False
+    if is_open := isinstance(_get_current_function_mode(), DeviceContext):
+        _pop_mode()
+    return is_open
+
+
+def leave_inference_mode(context: torch.inference_mode) -> None:
+    if hasattr(context, "_inference_mode_context"):  # it has been entered; leaving twice does nothing
+        context.__exit__(None, None, None)
 
 
 def lazy_is_loaded() -> bool:

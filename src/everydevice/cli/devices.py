@@ -16,13 +16,13 @@ def command(setups: tuple[str, ...], output_format: str) -> None:
     """What this machine has, and why a device is missing."""
     root = find_root(Path.cwd())
     settings = load_settings(root, {"setup": list(setups)} if setups else {})
+    announced = run_setups([*settings.setup, *(e.value for e in installed_backends())], [Path.cwd(), root])
     # Imported only now, so that --help and bad settings do not wait for torch.
     import torch
 
     from everydevice.backends import registry
 
-    installed = [entry.value for entry in installed_backends()]
-    machine = registry.survey(run_setups([*settings.setup, *installed], [Path.cwd(), root]))
+    machine = registry.survey(announced)
     rows = [
         {
             "name": name,

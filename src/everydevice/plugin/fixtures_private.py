@@ -1,9 +1,10 @@
 """The private parts of pytest's fixtures that the matrix needs."""
 
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Mapping
+from typing import Any, cast
 
 import pytest
+from _pytest.scope import Scope
 
 
 def shared_fixtures_taking(metafunc: pytest.Metafunc, argument: str) -> list[pytest.FixtureDef[Any]]:
@@ -12,9 +13,11 @@ def shared_fixtures_taking(metafunc: pytest.Metafunc, argument: str) -> list[pyt
     return [f for chain in chains for f in chain if f.scope != "function" and argument in f.argnames]
 
 
-def group_by(item: pytest.Function, argument: str, group: int) -> None:
-    """pytest orders cases by this index, to build shared fixtures less often."""
-    item.callspec.indices[argument] = group
+def group(item: pytest.Function, arguments: Iterable[str], groups: Mapping[str, int]) -> None:
+    """Have pytest run the cases of a group together, whatever their other `arguments`."""
+    item.callspec.indices.update(groups)
+    scopes = cast(dict[str, Scope], item.callspec._arg2scope)
+    scopes.update({name: Scope.Function for name in arguments if name not in groups})
 
 
 def supply(item: pytest.Function, arguments: Iterable[str]) -> None:

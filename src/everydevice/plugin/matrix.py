@@ -118,9 +118,8 @@ class _Matrix:
             if item.callspec.marks:
                 self._narrow(item, cell)
             if shared := self._sharing.get(test):
-                for name, value in cell.arguments.items():
-                    group = self._groups.setdefault(value if name in shared else None, len(self._groups))
-                    fixtures_private.group_by(item, name, group)
+                groups = {name: self._groups.setdefault(params[name], len(self._groups)) for name in shared}
+                fixtures_private.group(item, names, groups)
 
     def _narrow(self, item: pytest.Function, cell: Cell) -> None:
         """Apply `pytest.param(..., marks=ed.devices(...))`."""

@@ -38,9 +38,9 @@ class DeviceSelection:
     def look(self, module: object = None) -> Machine:
         """Survey again for each test module, since importing one may have loaded a backend."""
         if self.machine is None or (module is not None and module is not self._surveyed_for):
+            announced = self._announced
             from everydevice.backends import registry
 
-            announced = self._announced
             registry.load_named(self._settings.device)
             machine = registry.survey(announced)
             devices = machine.select(self._settings.device)
