@@ -1,0 +1,81 @@
+"""What GitHub Actions gives a step, and what a step gives back. Nothing here uses the network."""
+
+import os
+import re
+from pathlib import Path
+
+import msgspec
+
+from everydevice.errors import UsageError
+from everydevice.github.payloads import Event
+from everydevice.report.escape import terminal_line, terminal_text
+
+_TOKEN_NAMES = ("GITHUB_TOKEN", "GH_TOKEN")
+# A test job's token differs from the one that this process holds, so GitHub's tokens are also known by shape.
+_TOKEN_SHAPE = r"gh[pousr]_[\w.-]{20,}|github_pat_\w{20,}"
+
+
+def variable(name: str, meaning: str) -> str:
+    value = os.environ.get(name, "").strip()
+    if not value:
+        raise UsageError(f"{name} is not set. GitHub Actions sets it to {meaning}.")
+    return value
+
+
+def token() -> str:
+    value = next(iter(_tokens()), None)
+    if value is None:
+        raise UsageError("GITHUB_TOKEN is not set. Give the step `env: GITHUB_TOKEN: ${{ github.token }}`.")
+    if not re.fullmatch(r"[!-~]+", value):
+        raise UsageError("GITHUB_TOKEN holds a space, a line break or a character outside ASCII.")
+    return value
+
+
+def _tokens() -> list[str]:
+    return [value for name in _TOKEN_NAMES if (value := os.environ.get(name, "").strip())]
+
+
+def redact(text: str) -> str:
+    """Redact before shortening, which could leave a part of a token that no longer matches."""
+    # Anything shorter is no real token, and would match ordinary words.
+    known = [re.escape(value) for value in _tokens() if len(value) >= 8]
+    return re.sub("|".join([*known, _TOKEN_SHAPE]), "***", text)
+
+
+def read_event(path: Path | None) -> Event:
+    """The event that started the workflow. Outside Actions it is empty."""
+    if path is None:
+        return Event()
+    try:
+        return msgspec.json.decode(path.read_text(encoding="utf-8-sig"), type=Event)
+    except OSError as error:
+        raise UsageError(f"{path}: cannot read the event: {error.strerror}") from None
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise UsageError(f"{path}: not a GitHub event: {error}") from None
+
+
+def summary_path() -> Path | None:
+    name = os.environ.get("GITHUB_STEP_SUMMARY")
+    return Path(name) if name else None
+
+
+def append(path: Path, text: str) -> None:
+    try:
+        with path.open("a", encoding="utf-8", newline="\n") as file:
+            file.write(text)
+    except OSError as error:
+        raise UsageError(f"{path}: cannot be written: {error.strerror}") from None
+
+
+def annotation(level: str, message: str, **properties: str) -> str:
+    """A workflow command, on one line whatever its parts hold."""
+    pairs = ",".join(f"{name}={_property(value)}" for name, value in properties.items())
+    return f"::{level}{' ' * bool(pairs)}{pairs}::{_data(terminal_text(message))}"
+
+
+def _data(text: str) -> str:
+    return text.replace("%", "%25").replace("\n", "%0A")
+
+
+def _property(text: str) -> str:
+    return _data(terminal_line(text)).replace(":", "%3A").replace(",", "%2C")
