@@ -1,0 +1,90 @@
+"""`everydevice verdict`"""
+
+from pathlib import Path
+
+import click
+
+from everydevice.cli.arguments import (
+    PATH,
+    echo_json,
+    format_option,
+    history_folder,
+    history_option,
+    ledger_option,
+    project,
+)
+from everydevice.errors import UsageError
+from everydevice.history.blame import RECENT_COMMITS
+from everydevice.history.gaps import load_plan
+from everydevice.history.git import Repository
+from everydevice.history.inputs import read_inputs
+from everydevice.history.judging import Request, judge
+
+
+@click.command("verdict")
+@click.argument("files", metavar="FILE...", nargs=-1, type=PATH)
+@click.option(
+    "--base", metavar="SHA", help="Compare with this commit (default: where the head left the trunk)."
+)
+@click.option("--commit", metavar="SHA", help="The commit judged. A results file names its own.")
+@click.option("--job", metavar="NAME", help="The CI job. A results file names its own.")
+@history_option
+@click.option("--expect-job", metavar="NAME", multiple=True, help="Block unless this job has results.")
+@click.option("--plan", metavar="FILE", type=PATH, help="Expect the jobs and shards of `everydevice plan`.")
+@click.option("--coverage", metavar="FILE", type=PATH, help="`coverage json` of the commit judged.")
+@click.option("--base-coverage", metavar="FILE", type=PATH, help="`coverage json` of the base.")
+@click.option(
+    "--recent",
+    metavar="N",
+    type=click.IntRange(1),
+    default=RECENT_COMMITS,
+    show_default=True,
+    help="Flakes count if they are among this many commits up to the base.",
+)
+@ledger_option
+@format_option("markdown")
+def command(
+    files: tuple[Path, ...],
+    base: str | None,
+    commit: str | None,
+    job: str | None,
+    history: Path | None,
+    expect_job: tuple[str, ...],
+    plan: Path | None,
+    coverage: Path | None,
+    base_coverage: Path | None,
+    recent: int,
+    ledger: Path | None,
+    output_format: str,
+) -> None:
+    """Say whose fault each failure is. FILE is a results file or JUnit XML.
+
+    Each failure is new, unclassified, broken_trunk, flaky or unstable. The first two block the merge, as does
+    missing evidence, and then the exit status is 1.
+    """
+    root, settings = project()
+    expected = {name: [] for name in expect_job} | (load_plan(plan) if plan else {})
+    if not files and not expected:
+        raise UsageError("give the FILEs to judge.")
+    if base_coverage and not coverage:
+        raise UsageError("--base-coverage needs --coverage, for the commit judged.")
+    request = Request(
+        head=[source.results for source in read_inputs(files, job, settings.job)],
+        history=history_folder(history, settings),
+        ledger=ledger or settings.ledger_path(root),
+        expected=expected,
+        recent=recent,
+        base=base,
+        commit=commit,
+        coverage=coverage,
+        base_coverage=base_coverage,
+    )
+    verdict = judge(request, Repository(root), settings)
+    if output_format == "json":
+        echo_json(verdict)
+    else:
+        from everydevice.report.verdict import verdict_markdown, verdict_text
+
+        click.echo((verdict_text if output_format == "text" else verdict_markdown)(verdict), nl=False)
+    if not verdict.mergeable:
+        raise SystemExit(1)

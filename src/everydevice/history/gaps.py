@@ -1,0 +1,85 @@
+"""Evidence that a verdict lacks. Each gap blocks."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+from msgspec import Struct
+
+from everydevice.errors import UsageError, nearest
+from everydevice.history.verdicts import Blocker
+from everydevice.model.cases import Case, Outcome, Results, unjudged_suites
+from everydevice.results.load import read_json
+from everydevice.results.shards import missing_shards
+
+Expected = Mapping[str, Sequence[tuple[int, int]]]  # job: its shards, if it has any
+
+
+class _Planned(Struct):
+    job: str
+    shard: str | None = None
+
+
+class _Plan(Struct):
+    include: list[_Planned]
+
+
+def load_plan(path: Path) -> dict[str, list[tuple[int, int]]]:
+    expected: dict[str, list[tuple[int, int]]] = {}
+    for planned in read_json(path, _Plan, "the JSON of `everydevice plan`").include:
+        shards = expected.setdefault(planned.job, [])
+        if planned.shard:
+            try:
+                index, total = map(int, planned.shard.split("/"))
+            except ValueError:
+                raise UsageError(f"{path}: the shard {planned.shard!r} is not I/N, such as 1/4.") from None
+            shards += [(index, total)] * (total > 1)
+    return expected
+
+
+def gaps(jobs: Mapping[str, Sequence[Results]], expected: Expected) -> Iterator[Blocker]:
+    for job in expected:
+        if job not in jobs:
+            other = nearest(job, jobs.keys() - expected.keys())
+            hint = f" There are results for {other}, which was not expected." if other else ""
+            yield Blocker(kind="missing_job", job=job, message=f"It has no results.{hint}")
+    for job, files in jobs.items():
+        yield from _shards(job, files, expected.get(job, ()))
+        yield from _unfinished(job, files)
+
+
+def _shards(job: str, files: Sequence[Results], planned: Sequence[tuple[int, int]]) -> Iterator[Blocker]:
+    present = {results.run.selection.shard for results in files}
+    if present == {None}:  # JUnit XML does not say which shard it is
+        if len(files) < len(planned):
+            message = f"It has {len(planned)} shards, but results for only {len(files)}."
+            yield Blocker(kind="missing_shard", job=job, message=message)
+        return
+    missing = {*missing_shards(results.run for results in files), *planned} - present
+    if names := [f"{index}/{total}" for index, total in sorted(filter(None, missing))]:
+        yield Blocker(kind="missing_shard", job=job, message=f"No results for shard {', '.join(names)}.")
+
+
+def _unfinished(job: str, files: Sequence[Results]) -> Iterator[Blocker]:
+    for results in files:
+        if not results.complete:
+            left = sum(case.outcome is Outcome.NOT_RUN for case in results.cases)
+            cause = f"{left:,} of its tests did not run" if left else "the run did not reach its end"
+            yield Blocker(kind="incomplete", job=job, message=f"{results.source} is incomplete: {cause}.")
+        elif not results.cases and not results.run.selection.shard:
+            yield Blocker(kind="empty", job=job, message=f"{results.source} is empty: it holds no test case.")
+    cases = [case for results in files for case in results.cases]
+    if not any(map(_was_tested, cases)) and (cases or all(results.run.selection.shard for results in files)):
+        yield Blocker(
+            kind="empty", job=job, message="No test ran and was judged: the run is as good as empty."
+        )
+    problems = [problem for results in files if results.end for problem in results.end.problems]
+    for problem in dict.fromkeys(
+        problems or map("{}: no sample could be judged".format, unjudged_suites(cases))
+    ):
+        yield Blocker(kind="problem", job=job, message=problem)
+
+
+def _was_tested(case: Case) -> bool:
+    if case.outcome is Outcome.ERROR:
+        return not case.id.endswith(".py")  # a file that cannot be collected stops pytest before any test
+    return case.outcome not in (Outcome.SKIPPED, Outcome.NOT_RUN, Outcome.INCONCLUSIVE)

@@ -1,0 +1,161 @@
+"""The verdict: `gather` reads the evidence, and `verdict` is a pure function of it."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from everydevice.history.blame import RECENT_COMMITS, Finding, blame
+from everydevice.history.folder import job_key, run_files
+from everydevice.history.gaps import Expected, gaps
+from everydevice.history.git import Lineage
+from everydevice.history.parquet import Database, Sightings, Tally
+from everydevice.history.runs import Result, TestKey, distinct_failures, result_of
+from everydevice.history.timelines import Window, open_window
+from everydevice.history.verdicts import Blame, Change, JobSummary, Judged, Verdict
+from everydevice.model.cases import Case, Outcome, Results
+
+LOOK_BACK = 400  # a job's recorded commits in which to look for the nearest that ran a test
+
+_DETAIL_LIMIT = 4000
+
+
+@dataclass(frozen=True)
+class JobHistory:
+    window: Window
+    sightings: Mapping[TestKey, Sightings]  # of the tests that are red at the head
+    nearest: Sequence[Tally]  # every test, on the nearest commit that ran the job
+
+
+@dataclass(frozen=True)
+class History:
+    lineage: Lineage  # of the base
+    jobs: Mapping[tuple[str, str], JobHistory]  # by job and mode
+    recent: int = RECENT_COMMITS
+
+
+def gather(folder: Path, lineage: Lineage, head: Sequence[Results], recent: int = RECENT_COMMITS) -> History:
+    """Opens a bounded number of runs, however many the folder holds."""
+    database = Database()
+    stored = run_files(folder) if folder.exists() else []
+    jobs = {}
+    for (job, mode), files in _by_job_and_mode(head).items():
+        key = job_key(job)
+        own = [file for file in stored if file.job_key == key]
+        red = {case.id for results in files for case in results.cases if _is_failure(case)}
+        for commits in (recent, max(recent, LOOK_BACK)):
+            window = open_window(database, own, lineage, commits)
+            is_all = len(set(window.distances)) < commits
+            window = window.only(run.header.run.selection.mode == mode for run in window.runs)
+            sightings = database.sightings(window.runs, red)
+            if is_all or red <= {test.id for test, seen in sightings.items() if any(r.ran for r, _ in seen)}:
+                break
+        nearest = window.only(distance == window.distances[0] for distance in window.distances)
+        jobs[job, mode] = JobHistory(window, sightings, database.tallies(nearest.runs))
+    return History(lineage, jobs, recent)
+
+
+def verdict(
+    history: History,
+    head: Sequence[Results],
+    *,
+    unstable: Collection[str] = (),
+    expected: Expected | None = None,
+) -> Verdict:
+    groups = _by_job_and_mode(head)
+    jobs: dict[str, list[Results]] = defaultdict(list)
+    for (job, _), files in groups.items():
+        jobs[job] += files
+    blockers = list(gaps(jobs, expected or {}))
+    whole = Verdict(
+        mergeable=False,
+        base=history.lineage.commits[0].sha,
+        failures=[],
+        blockers=blockers,
+        pending=list(dict.fromkeys(b.job for b in blockers if b.kind in ("missing_job", "missing_shard"))),
+        notes=list(history.lineage.notes),
+    )
+    for (job, mode), files in groups.items():
+        past = history.jobs[job, mode]
+        cases = [case for results in files for case in results.cases]
+        whole.failures.extend(_judge(job, cases, past, job in unstable, history.recent))
+        whole.jobs.append(
+            JobSummary(
+                name=job,
+                counts=dict(Counter([case.outcome for case in cases])),
+                unstable=job in unstable,
+                compared_with=past.window.sha(past.window.distances[0]) if past.window.runs else None,
+            )
+        )
+        ran_everything = all(b.job != job for b in blockers) and not any(
+            r.run.selection.filtered for r in files
+        )
+        _add_changes(whole, job, cases, past.nearest, ran_everything)
+    whole.failures.sort(key=lambda judged: (list(Blame).index(judged.blame), judged.job, judged.id))
+    return replace(
+        whole, mergeable=not blockers and not any(judged.blame.blocks for judged in whole.failures)
+    )
+
+
+def _by_job_and_mode(head: Iterable[Results]) -> dict[tuple[str, str], list[Results]]:
+    groups: dict[tuple[str, str], list[Results]] = defaultdict(list)
+    for results in head:
+        groups[results.run.job or "", results.run.selection.mode].append(results)
+    return dict(sorted(groups.items()))
+
+
+def _is_failure(case: Case) -> bool:
+    return case.red and case.outcome is not Outcome.NOT_RUN
+
+
+def _judge(
+    job: str, cases: Sequence[Case], past: JobHistory, unstable: bool, recent: int
+) -> Iterator[Judged]:
+    red = {TestKey(case.id, case.device): case for case in cases if _is_failure(case)}
+    results: dict[TestKey, list[Result]] = {test: [] for test in red}
+    for case in cases if red else ():  # a job that was run again has a test in several files
+        if (case.id, case.device) in results:
+            results[TestKey(case.id, case.device)].append(result_of(case))
+    for test, case in red.items():
+        passes, fails = sum(r.passes for r in results[test]), sum(r.fails for r in results[test])
+        failures = distinct_failures(result for result in results[test] if result.red)
+        if unstable:
+            finding = Finding(Blame.UNSTABLE, failures[0], "The job is declared unstable.")
+        else:
+            head = Result(case.outcome, passes, fails, failures, red=True)
+            finding = blame(head, past.window, past.sightings.get(test, []), recent)
+        yield Judged(
+            id=case.id,
+            job=job,
+            blame=finding.blame,
+            device=case.device,
+            outcome=case.outcome,
+            kind=finding.failure.kind,
+            raises=finding.failure.raises,
+            message=finding.failure.message,
+            detail=case.detail if len(case.detail) <= _DETAIL_LIMIT else f"...{case.detail[-_DETAIL_LIMIT:]}",
+            rerun=case.rerun,
+            evidence=finding.evidence,
+            commits=finding.commits,
+        )
+
+
+def _add_changes(
+    whole: Verdict, job: str, cases: Sequence[Case], base: Sequence[Tally], ran_everything: bool
+) -> None:
+    passed = {(case.id, case.device) for case in cases if case.outcome is Outcome.PASSED and not case.red}
+    others = {(c.id, c.device): c for c in cases if c.outcome is not Outcome.PASSED or c.red}
+    for key, passes, fails in base:
+        test = key.id, key.device
+        if (other := others.get(test)) is not None:
+            if other.outcome is Outcome.SKIPPED and passes + fails and test not in passed:
+                whole.newly_skipped.append(Change(id=key.id, job=job, device=key.device, reason=other.reason))
+        elif test not in passed:
+            if ran_everything:
+                whole.vanished.append(Change(id=key.id, job=job, device=key.device))
+        elif fails and not passes:
+            whole.fixed.append(Change(id=key.id, job=job, device=key.device))
+    for changes in (whole.fixed, whole.vanished, whole.newly_skipped):
+        changes.sort(key=lambda change: (change.job, change.id))

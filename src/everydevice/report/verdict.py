@@ -1,0 +1,169 @@
+"""A verdict as text and as Markdown."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from types import MappingProxyType
+
+from everydevice.history.verdicts import Blame, Change, Coverage, Judged, Verdict
+from everydevice.report.escape import shorten
+from everydevice.report.markdown import COMMENT_LIMIT, lay_out_markdown
+from everydevice.report.outline import Block, Code, Excerpt, Heading, Line, Prose, Span, Strong, rest
+from everydevice.report.summary import counted
+from everydevice.report.text import lay_out_text
+
+_TITLES = MappingProxyType(
+    {
+        Blame.NEW: "New failures",
+        Blame.UNCLASSIFIED: "Unclassified failures",
+        Blame.BROKEN_TRUNK: "Broken on the trunk too",
+        Blame.FLAKY: "Flaky on the trunk too",
+        Blame.UNSTABLE: "In unstable jobs",
+    }
+)
+_LIST_LIMITS = (200, 100, 50, 20, 10, 5, 2, 1, 0)
+_WIDTH = 300
+_MESSAGE_LINES = 6
+
+
+def verdict_text(verdict: Verdict) -> str:
+    """Lists stop after 200 items. The JSON has them all."""
+    items = _LIST_LIMITS[0]
+    return lay_out_text([*_blocking(verdict, items), *_excused(verdict, items), *_context(verdict, items)])
+
+
+def verdict_markdown(verdict: Verdict, limit: int = COMMENT_LIMIT) -> str:
+    """At most `limit` characters: lists shorten, those that block last. Excused failures are folded."""
+    excused = sum(not judged.blame.blocks for judged in verdict.failures)
+    for items in _LIST_LIMITS:
+        for others in (items, items // 10):
+            parts = [lay_out_markdown(_blocking(verdict, items))]
+            if excused:
+                folded = lay_out_markdown(_excused(verdict, others))
+                summary = f"{counted(excused, 'failure')} excused"
+                parts.append(f"<details><summary>{summary}</summary>\n\n{_demoted(folded)}\n</details>\n")
+            parts.append(_demoted(lay_out_markdown(_context(verdict, others))))
+            if len(document := "\n".join(parts)) <= limit:
+                return document
+    return lay_out_markdown([_title(verdict)])[:limit]
+
+
+def headline(verdict: Verdict) -> str:
+    """One line, with no text of the users'."""
+    counts = Counter(judged.blame for judged in verdict.failures)
+    parts = [f"{counts[blame]:,} {blame.value}" for blame in Blame if counts[blame]]
+    if verdict.pending:
+        parts.append(f"{counted(len(verdict.pending), 'job')} pending")
+    if unfinished := {blocker.job for blocker in verdict.blockers}.difference(verdict.pending):
+        parts.append(f"{counted(len(unfinished), 'job')} short of evidence")
+    return f"{'Mergeable' if verdict.mergeable else 'Blocked'}: {', '.join(parts) or 'no failures'}"
+
+
+def _demoted(markdown: str) -> str:
+    """A document's first heading is its title, and these are only parts of one."""
+    return f"#{markdown}" if markdown.startswith("## ") else markdown
+
+
+def _title(verdict: Verdict) -> Heading:
+    return Heading([Strong(headline(verdict), "good" if verdict.mergeable else "bad")])
+
+
+def _blocking(verdict: Verdict, limit: int) -> Iterator[Block]:
+    yield _title(verdict)
+    if verdict.base:
+        head: list[Span] = [Code(verdict.head[:10]), " against"] if verdict.head else ["Against"]
+        yield Line([*head, " the base ", Code(verdict.base[:10])])
+    for note in verdict.notes[: limit + 1]:
+        yield Line([Strong("Note:", "doubt"), " ", Prose(shorten(note, 2 * _WIDTH))], 1)
+    for blame in (blame for blame in Blame if blame.blocks):
+        yield from _failures(verdict, blame, limit)
+    if verdict.blockers:
+        yield Heading(["Missing evidence"])
+        for blocker in verdict.blockers[:limit]:
+            pending = " (pending)" * (blocker.kind in ("missing_job", "missing_shard"))
+            yield Line([_name(blocker.job), f"{pending}: ", Prose(shorten(blocker.message, 2 * _WIDTH))], 1)
+        yield from rest(verdict.blockers, limit, "gap")
+
+
+def _excused(verdict: Verdict, limit: int) -> Iterator[Block]:
+    for blame in (blame for blame in Blame if not blame.blocks):
+        yield from _failures(verdict, blame, limit)
+
+
+def _failures(verdict: Verdict, blame: Blame, limit: int) -> Iterator[Block]:
+    if failures := [judged for judged in verdict.failures if judged.blame is blame]:
+        yield Heading([f"{_TITLES[blame]}: {len(failures):,}"])
+        for judged in failures[:limit]:
+            yield from _failure(judged)
+        yield from rest(failures, limit, "failure")
+
+
+def _failure(judged: Judged) -> Iterator[Block]:
+    device: list[Span] = [" on ", _name(judged.device)] if judged.device else []
+    test = [_name(judged.id), *device, " in ", _name(judged.job)]
+    lines = shorten(": ".join(filter(None, (judged.raises, judged.message.strip()))), 2 * _WIDTH).split("\n")
+    evidence = Prose(shorten(judged.evidence, _WIDTH))
+    if not judged.blame.blocks:
+        yield Line([*test, *([": ", _name(lines[0])] if lines[0] else [])], 1)
+        yield Line([evidence], 2)
+        return
+    yield Line(test)
+    yield Excerpt(
+        "\n".join(lines[:_MESSAGE_LINES] + ["..."] * (len(lines) > _MESSAGE_LINES)) or "(no message)"
+    )
+    yield Line([evidence], 1)
+    if judged.rerun:
+        yield Line(["Rerun: ", Code(shorten(judged.rerun, 5 * _WIDTH))], 1)
+
+
+def _context(verdict: Verdict, limit: int) -> Iterator[Block]:
+    yield from _changes("Fixed", verdict.fixed, limit)
+    yield from _changes("Vanished", verdict.vanished, limit)
+    yield from _changes("Newly skipped", verdict.newly_skipped, limit)
+    if verdict.ledger_added:
+        yield Heading([f"Ledger entries added: {len(verdict.ledger_added):,}"])
+        for entry in verdict.ledger_added[:limit]:
+            more = f" and {len(entry.tests) - 3:,} more" * (len(entry.tests) > 3)
+            devices: list[Span] = [" on ", _name(", ".join(entry.devices))] if entry.devices else []
+            expect = [", expect = ", _name(entry.expect), ": ", Prose(shorten(entry.reason, _WIDTH))]
+            yield Line([_name(", ".join(entry.tests[:3])), more, *devices, *expect], 1)
+        yield from rest(verdict.ledger_added, limit, "item")
+    if verdict.coverage:
+        yield from _coverage(verdict.coverage, limit)
+    if verdict.jobs:
+        yield Heading(["Jobs"])
+    for job in verdict.jobs[:limit]:
+        counts = (
+            ", ".join(f"{count:,} {outcome.value}" for outcome, count in job.counts.items()) or "no cases"
+        )
+        past: list[Span] = (
+            ["compared with ", Code(job.compared_with[:10])] if job.compared_with else ["no history"]
+        )
+        yield Line([_name(job.name), " (unstable)" * job.unstable, f": {counts}; ", *past], 1)
+    yield from rest(verdict.jobs, limit, "job")
+
+
+def _changes(title: str, changes: Sequence[Change], limit: int) -> Iterator[Block]:
+    if changes:
+        yield Heading([f"{title}: {len(changes):,}"])
+        for change in changes[:limit]:
+            reason: list[Span] = [": ", Prose(shorten(change.reason, _WIDTH))] if change.reason else []
+            yield Line([_name(change.id), " in ", _name(change.job), *reason], 1)
+        yield from rest(changes, limit, "test")
+
+
+def _coverage(coverage: Coverage, limit: int) -> Iterator[Block]:
+    change = "" if coverage.change is None else f" ({coverage.change:+.2f} from {coverage.base_percent:.2f}%)"
+    yield Heading([f"Coverage: {coverage.percent:.2f}%{change}"])
+    if total := coverage.changed_lines:
+        covered = coverage.changed_covered
+        yield Line([f"Changed lines: {covered:,} of {total:,} covered ({covered / total:.1%})"])
+    for name, lines in list(coverage.uncovered.items())[:limit]:
+        yield Line([_name(name), f": not covered: {shorten(', '.join(map(str, lines)), _WIDTH)}"], 1)
+    yield from rest(coverage.uncovered, limit, "file")
+    for name in coverage.unmeasured[:limit]:
+        yield Line([_name(name), ": changed, and not measured"], 1)
+    yield from rest(coverage.unmeasured, limit, "file")
+
+
+def _name(text: str) -> Code:
+    return Code(shorten(text, _WIDTH))
