@@ -11,6 +11,7 @@ from everydevice.model.cases import Case, End, Outcome, unjudged_suites
 from everydevice.model.ids import CaseKey, bare_id
 from everydevice.plugin.rerun import rerun_command
 from everydevice.plugin.run_line import describe_run
+from everydevice.plugin.shards import refuse_to_overwrite_durations
 from everydevice.plugin.stash import PROBLEMS, SETTINGS, key_of
 from everydevice.results.jsonl import ResultsWriter
 from everydevice.runner.attempts import Reports, case_of, collection_case, encodable, is_last
@@ -22,8 +23,8 @@ RECORDER: pytest.StashKey["Recorder"] = pytest.StashKey()  # on the config of th
 def register(config: pytest.Config) -> None:
     config.stash.setdefault(PROBLEMS, [])
     if is_worker(config):
-        config.pluginmanager.register(_MachineCourier(), "everydevice-machine-courier")
         return
+    refuse_to_overwrite_durations(config.stash[SETTINGS])
     recorder = config.stash[RECORDER] = Recorder(config)
     if runs_tests(config):
         config.pluginmanager.register(recorder, "everydevice-recorder")
@@ -63,8 +64,6 @@ class Recorder:
             self._record(collection_case(report))
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        if machine := getattr(report, "everydevice_machine", None):
-            self._config.hook.pytest_everydevice_machine(**machine)
         if self._held is not None:
             self._begin()
         test = report.nodeid, getattr(report, "node", None)
@@ -99,8 +98,9 @@ class Recorder:
     def _begin(self) -> None:
         held, self._held = self._held, None
         if self._writer and held is not None:
-            for line in (describe_run(self._config, self._hardware), *held):
-                self._writer.write(line)
+            self._writer.write(describe_run(self._config, self._hardware))
+            for case in held:
+                self._writer.write(case)
 
     def _record(self, case: Case) -> None:
         if case.red:
@@ -155,18 +155,3 @@ def _exit_problem(status: int) -> str:
     if status == pytest.ExitCode.NO_TESTS_COLLECTED:
         return "no tests were collected"
     return f"pytest exited with status {int(status)}"
-
-
-class _MachineCourier:
-    """In one of xdist's workers: sends what collection found along with the first report."""
-
-    def __init__(self) -> None:
-        self._machine: dict[str, dict[str, str]] = {}
-
-    def pytest_everydevice_machine(self, hardware: Mapping[str, str], missing: Mapping[str, str]) -> None:
-        self._machine = {"hardware": dict(hardware), "missing": dict(missing)}
-
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        if self._machine:
-            report.__dict__["everydevice_machine"], self._machine = self._machine, {}

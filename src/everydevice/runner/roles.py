@@ -1,5 +1,7 @@
 """What this process is to the run."""
 
+from typing import Any
+
 import pytest
 
 LINK = "everydevice-link"  # the plugin through which one of the supervisor's children talks to it
@@ -22,3 +24,8 @@ def uses_xdist(config: pytest.Config) -> bool:
         return False
     distributes = config.getoption("dist", "no") != "no" and config.getoption("tx", None)
     return bool(distributes) or hasattr(config, "workerinput")
+
+
+def terminal_of(config: pytest.Config) -> Any:
+    """pytest's terminal reporter, unless it is switched off."""
+    return config.pluginmanager.get_plugin("terminalreporter")

@@ -1,0 +1,35 @@
+"""`--ed-repeat` without the supervisor, which repeats tests by itself."""
+
+import pytest
+
+from everydevice.runner import pytest_private
+from everydevice.runner.attempts import Reports, settle
+
+
+class Repeat:
+    def __init__(self, times: int) -> None:
+        self._times = times
+        self._attempts: list[Reports] = []  # of the running test
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_protocol(self, item: pytest.Item, nextitem: pytest.Item | None) -> bool | None:
+        """Runs the whole protocol each time, so that other plugins' timeouts and filters apply to each."""
+        if self._attempts:
+            return None
+        item.ihook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
+        try:
+            with pytest_private.reports_diverted(item.config, self):
+                for following in [pytest_private.stand_in(item)] * (self._times - 1) + [nextitem]:
+                    self._attempts.append([])
+                    pytest_private.run_repeatably(item, following)
+            attempts = [attempt for attempt in self._attempts if attempt]
+        finally:
+            self._attempts = []
+        for report in settle(attempts) if attempts else ():
+            item.ihook.pytest_runtest_logreport(report=report)
+        item.ihook.pytest_runtest_logfinish(nodeid=item.nodeid, location=item.location)
+        return True
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if self._attempts:
+            self._attempts[-1].append(report)

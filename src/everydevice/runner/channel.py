@@ -1,0 +1,81 @@
+"""Messages between the supervisor and a child: tuples of plain data over a private socket pair."""
+
+import io
+import os
+import socket
+from contextlib import suppress
+from numbers import Integral, Real
+from pickle import Pickler, loads
+from select import select
+from struct import Struct
+from typing import Any
+
+Message = tuple[Any, ...]
+
+_LENGTH = Struct("<Q")
+_PLAIN_TYPES: Any = ((Integral, int), (Real, float), (tuple, tuple), (list, list), (dict, dict))
+
+
+class _PlainPickler(Pickler):
+    """Tests attach all sorts to reports. Unpickling those would import torch or a test module."""
+
+    def reducer_override(self, value: object) -> Any:
+        if isinstance(value, type) and value in (int, float, str, tuple, list, dict):
+            return NotImplemented
+        for wide, plain in _PLAIN_TYPES:
+            if isinstance(value, wide):
+                return plain, (plain(value),)
+        return str, (os.fspath(value) if isinstance(value, os.PathLike) else str(value),)
+
+
+class Channel:
+    def __init__(self, connection: socket.socket) -> None:
+        connection.setblocking(True)
+        connection.set_inheritable(False)
+        self.socket = connection
+        self.ended = False  # the other side has closed
+        self._unread = bytearray()
+
+    def send(self, *message: object) -> None:
+        buffer = io.BytesIO()
+        _PlainPickler(buffer, protocol=5).dump(message)
+        self.socket.sendall(_LENGTH.pack(buffer.tell()) + buffer.getvalue())
+
+    def offer(self, *message: object) -> None:
+        """Send to a process that may have died, which is noticed and dealt with elsewhere."""
+        with suppress(OSError):
+            self.send(*message)
+
+    def is_readable(self) -> bool:
+        return not self.ended and bool(select([self.socket], [], [], 0)[0])
+
+    def receive(self) -> list[Message]:
+        """Wait for data, and return the whole messages that have come, which may be none."""
+        try:
+            data = self.socket.recv(1 << 18)
+        except ConnectionError:
+            data = b""
+        self.ended = not data
+        unread = self._unread
+        unread += data
+        messages = []
+        start = 0
+        while len(unread) - start >= _LENGTH.size:
+            end = start + _LENGTH.size + _LENGTH.unpack_from(unread, start)[0]
+            if end > len(unread):
+                break
+            messages.append(loads(unread[start + _LENGTH.size : end]))
+            start = end
+        del unread[:start]
+        return messages
+
+    def drain(self) -> list[Message]:
+        """All that has come, without waiting: a dead child's own children may hold its end open."""
+        messages = []
+        while self.is_readable():
+            messages += self.receive()
+        return messages
+
+    def close(self) -> None:
+        self.ended = True
+        self.socket.close()

@@ -1,0 +1,67 @@
+"""What the supervisor tells a child at its start, and what the collecting child tells back."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+import pytest
+
+from everydevice.model.ids import CaseKey
+
+if TYPE_CHECKING:
+    from everydevice.backends.device import Device
+
+Start = Literal["auto", "fork", "spawn"]
+
+
+@dataclass(frozen=True)
+class Orders:
+    folder: Path  # for black boxes and the list of tests
+    temporary_root: Path | None
+    start: Start
+    timeout: float
+    repeats: bool
+    workers: int
+    variables: dict[str, str]  # for every child's environment
+    gpus: list[dict[str, str]]  # and one of these for each
+    fatal: dict[str, dict[str, Any]]  # by id, the collectors that killed a process, and their reports' fields
+
+    @property
+    def names_file(self) -> Path:
+        return self.folder / "tests"
+
+    def box_of(self, number: int) -> Path:
+        return self.folder / str(number)
+
+    def variables_of(self, number: int) -> dict[str, str]:
+        """A child's number also says which GPU it has."""
+        return self.variables | self.gpus[number % len(self.gpus)] | {"EVERYDEVICE_WORKER": str(number)}
+
+
+@dataclass(frozen=True)
+class Inventory:
+    keys: list[tuple[Any, ...]] = field(default_factory=list)  # a CaseKey for each test, in order
+    serial: list[int] = field(default_factory=list)
+    deselected: int = 0
+    reports: list[dict[str, Any]] = field(default_factory=list)
+    warnings: list[tuple[Any, ...]] = field(default_factory=list)
+    lines: list[str] = field(default_factory=list)  # plugins' remarks on the collection
+    machine: dict[str, dict[str, str]] | None = None
+    hazard: str | None = None  # why workers cannot fork from the collector
+    preload_torch: bool = False  # importing torch ahead of the tests changes nothing
+    ending: tuple[Any, ...] | None = None  # the message for an exception that ended the collection
+
+
+@dataclass(frozen=True)
+class Features:
+    """What the runner needs from the plugin's other features."""
+
+    key_of: Callable[[pytest.Item], CaseKey]
+    device_of: Callable[[pytest.Item], "Device | None"]
+    excuse: Callable[[CaseKey, pytest.TestReport], None]
+    collected: Callable[[list[CaseKey]], None]
+    problems: list[str]
+
+
+FEATURES = pytest.StashKey[Features]()  # on the config
