@@ -22,6 +22,8 @@ RECORDER: pytest.StashKey["Recorder"] = pytest.StashKey()  # on the config of th
 
 def register(config: pytest.Config) -> None:
     config.stash.setdefault(PROBLEMS, [])
+    if hasattr(config, "workerinput"):
+        config.pluginmanager.register(_MachineCourier(), "everydevice-machine-courier")
     if is_worker(config):
         return
     refuse_to_overwrite_durations(config.stash[SETTINGS])
@@ -64,6 +66,8 @@ class Recorder:
             self._record(collection_case(report))
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if machine := report.__dict__.get("everydevice_machine"):
+            self._config.hook.pytest_everydevice_machine(**machine)
         if self._held is not None:
             self._begin()
         test = report.nodeid, getattr(report, "node", None)
@@ -155,3 +159,18 @@ def _exit_problem(status: int) -> str:
     if status == pytest.ExitCode.NO_TESTS_COLLECTED:
         return "no tests were collected"
     return f"pytest exited with status {int(status)}"
+
+
+class _MachineCourier:
+    """In one of xdist's workers: sends what collection found along with the first report."""
+
+    def __init__(self) -> None:
+        self._machine: dict[str, dict[str, str]] = {}
+
+    def pytest_everydevice_machine(self, hardware: Mapping[str, str], missing: Mapping[str, str]) -> None:
+        self._machine = {"hardware": dict(hardware), "missing": dict(missing)}
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if self._machine:
+            report.__dict__["everydevice_machine"], self._machine = self._machine, {}
