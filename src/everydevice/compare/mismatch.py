@@ -51,7 +51,7 @@ class _Tally:
         if not (actual.is_floating_point() or actual.is_complex()):
             difference = difference.maximum(wrong)  # float64 cannot tell large integers apart
         self.scale = max(self.scale, magnitude.max().item())
-        self.difference = max(self.difference, difference.nan_to_num(0.0, 0.0).max().item())
+        self.difference = max(self.difference, difference.nan_to_num(0.0, math.inf).max().item())
         if not wrong.any():
             return
         self.count += int(torch.count_nonzero(wrong))

@@ -97,6 +97,11 @@ def _large_close(actual: Tensor, expected: Tensor, tight: _Tight, tolerance: Tol
     )
 
 
+def _largest(values: Tensor) -> float:
+    """`amax` is the faster, except on contiguous 16-bit values."""
+    return (values.max() if values.element_size() == 2 and values.is_contiguous() else values.amax()).item()
+
+
 class _Screen:
     """Screens piece after piece in two buffers. Comparisons write floats, which is much faster than bools."""
 
@@ -114,14 +119,14 @@ class _Screen:
             self.buffers = torch.empty_like(expected), torch.empty_like(expected)
         excess, spare = self.buffers
         if is_exact:
-            return torch.eq(actual, expected, out=spare).min().item() > 0
+            return torch.eq(actual, expected, out=spare).amin().item() > 0
         torch.sub(actual, expected, out=excess).abs_()
         if self.atol_may_do:
-            if excess.max().item() <= atol:
+            if _largest(excess) <= atol:
                 return True
             self.atol_may_do = False
         excess.sub_(torch.abs(expected, out=spare), alpha=rtol)
-        if excess.max().item() <= atol:
+        if _largest(excess) <= atol:
             return True
         if is_complex:  # an infinite part spoils the other
             return False
@@ -129,7 +134,7 @@ class _Screen:
         cleared = excess.le_(atol).add_(torch.eq(actual, expected, out=spare))
         if self.equal_nan:
             cleared.addcmul_(torch.ne(actual, actual, out=spare), expected.clone().ne_(expected))
-        return cleared.min().item() > 0
+        return cleared.amin().item() > 0
 
 
 def _identical(actual: Tensor, expected: Tensor) -> bool:

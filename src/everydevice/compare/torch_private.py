@@ -75,12 +75,14 @@ class _Tensors(_comparison.TensorLikePair):
         equal_nan: bool,
         identifier: str | Callable[[str], str] | None = None,
     ) -> None:
-        tolerance = Tolerance(rtol, atol, equal_nan)
         if not (_is_plain(actual) and _is_plain(expected) and actual.shape == expected.shape):
             super()._compare_regular_values_close(
-                actual, expected, **tolerance._asdict(), identifier=identifier
+                actual, expected, rtol=rtol, atol=atol, equal_nan=equal_nan, identifier=identifier
             )
             return
+        nothing = torch.empty(0, device="cpu")
+        torch.isclose(nothing, nothing, rtol, atol, equal_nan)  # refuses the arguments that torch refuses
+        tolerance = Tolerance(float(rtol), float(atol), equal_nan)
         actual, expected, equalize = actual.detach(), expected.detach(), super()._equalize_attributes
         if all(all_close(*equalize(one, other), tolerance) for one, other in pieces(actual, expected)):
             return

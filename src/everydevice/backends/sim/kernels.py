@@ -11,6 +11,7 @@ from everydevice.backends.sim.memory import CPU, DEVICE
 from everydevice.backends.sim.torch_private import Kernel, Op, Parameter
 
 KEY = "PrivateUse1"
+NESTED_KEY = "NestedTensorPrivateUse1"
 
 # These have no CPU kernel of their own, and would send any other device to a stub.
 _CONVOLUTIONS = ("convolution", "_convolution", "convolution_backward")
@@ -94,6 +95,8 @@ def _geometry(tensor: Tensor) -> tuple[object, ...]:
 
 def _follow(tensor: Tensor, alias: Tensor) -> None:
     """Give a device tensor whatever new size or memory a kernel gave its alias."""
+    if tensor.is_nested:
+        return
     before = tensor.untyped_storage()
     after = memory.followed(before)
     if hasattr(before, "sim_host") and alias.untyped_storage() is not before.sim_host:
@@ -133,10 +136,15 @@ def _run_aten(name: str, /, *args: Any, **kwargs: Any) -> Any:
 @torch_private.opaque
 def fallback(op: Op, /, *args: Any, **kwargs: Any) -> Any:
     """For ops from other libraries that have a CPU kernel alone."""
+    if not torch_private.has_cpu_kernel(op):
+        raise NotImplementedError(
+            f"Could not run '{op.name()}' with arguments from the '{memory.NAME}' backend: it has no CPU kernel."
+        )
     return _forwarder(op)(*args, **kwargs)
 
 
 def by_name() -> dict[tuple[str, str], Kernel]:
     """A fallback would lose to torch's composite kernels, so each op that the CPU implements is named."""
-    names = [*torch_private.aten_ops_with("CPU"), *_CONVOLUTIONS]
-    return {(name, KEY): functools.partial(_run_aten, name) for name in names}
+    dense = [(name, KEY) for name in (*torch_private.aten_ops_with("CPU"), *_CONVOLUTIONS)]
+    nested = [(name, NESTED_KEY) for name in torch_private.aten_ops_with("NestedTensorCPU")]
+    return {(name, key): functools.partial(_run_aten, name) for name, key in dense + nested}

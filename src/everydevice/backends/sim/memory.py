@@ -4,7 +4,6 @@ Each device storage borrows the bytes of a CPU storage, which it keeps alive. Te
 `torch.Tensor`s over such storages, so views, strides and aliasing are torch's own.
 """
 
-from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -17,6 +16,7 @@ DEVICE = torch_private.SLOT_DEVICE
 CPU = torch.device("cpu")
 
 _set_storage = torch_private.cpu_kernel("set_.source_Storage_storage_offset")
+_view_nested = torch_private.cpu_kernel("_nested_view_from_buffer")
 _set_geometry = torch_private.cpu_kernel("as_strided_")
 
 
@@ -51,8 +51,7 @@ def followed(storage: UntypedStorage) -> UntypedStorage:
 
 def lay_over(tensor: Tensor, storage: UntypedStorage, like: Tensor) -> Tensor:
     """Make `tensor` a view of `storage` with the shape, strides and offset of `like`."""
-    shape: Sequence[int] = like.shape
-    strides, offset = like.stride(), like.storage_offset()
+    shape, strides, offset = like.shape, like.stride(), like.storage_offset()
     # In two steps, because `set_` would ask the CPU's allocator to check the storage's size.
     _set_storage(tensor, storage, 0, (0,), (1,))
     _set_geometry(tensor, shape, strides, offset)
@@ -67,17 +66,28 @@ def _with_bits(alias: Tensor, like: Tensor) -> Tensor:
     return alias
 
 
+def _nested(flat: Tensor, like: Tensor) -> Tensor:
+    """TransformerEncoder makes nested tensors of padded batches."""
+    return _view_nested(flat, *torch_private.nested_geometry(like))  # type: ignore[no-any-return]
+
+
 def on_host(tensor: Tensor) -> Tensor:
     """A CPU tensor over a device tensor's memory."""
     alias = torch.empty(0, dtype=tensor.dtype, device=CPU)
-    alias.set_(host_storage(tensor.untyped_storage()), tensor.storage_offset(), tensor.shape, tensor.stride())
+    storage = host_storage(tensor.untyped_storage())
+    if tensor.is_nested:
+        return _nested(alias.set_(storage), tensor)
+    alias.set_(storage, tensor.storage_offset(), tensor.shape, tensor.stride())
     return _with_bits(alias, tensor)
 
 
 def on_device(tensor: Tensor, storage: UntypedStorage | None = None) -> Tensor:
     """A device tensor over a CPU tensor's memory, for which a device storage may exist already."""
-    if tensor.layout != torch.strided or tensor.is_quantized or tensor.is_nested:
-        raise NotImplementedError(f"sparse, nested and quantized tensors are not implemented for {NAME}")
+    if tensor.layout != torch.strided or tensor.is_quantized:
+        raise NotImplementedError(f"sparse and quantized tensors are not implemented for {NAME}")
     if storage is None:
         storage = device_storage(tensor.untyped_storage())
-    return _with_bits(lay_over(torch_private.blank_tensor((0,), tensor.dtype), storage, tensor), tensor)
+    alias = torch_private.blank_tensor((0,), tensor.dtype)
+    if tensor.is_nested:
+        return _nested(alias.set_(storage), tensor)
+    return _with_bits(lay_over(alias, storage, tensor), tensor)

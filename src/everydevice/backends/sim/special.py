@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, UntypedStorage
 
 from everydevice.backends.sim import memory, torch_private
-from everydevice.backends.sim.kernels import KEY
+from everydevice.backends.sim.kernels import KEY, NESTED_KEY
 from everydevice.backends.sim.memory import CPU, DEVICE
 from everydevice.backends.sim.torch_private import Kernel
 
@@ -20,6 +20,15 @@ _METADATA_ONLY = (
     "view_as_complex",
     "is_set_to",
 )
+# Their kernels serve any device, and keep the sizes of nested tensors on the CPU.
+_MAKE_NESTED = ("_nested_from_padded", "_nested_view_from_buffer")
+_ON_NESTED = (
+    "_nested_tensor_size",
+    "_nested_tensor_strides",
+    "_nested_tensor_storage_offsets",
+    "_to_copy",
+    "copy_",
+)
 
 
 def _reachable(tensor: Tensor) -> Tensor:
@@ -29,6 +38,11 @@ def _reachable(tensor: Tensor) -> Tensor:
 def _copy(target: Tensor, source: Tensor, non_blocking: bool = False) -> Tensor:
     if target is not source:
         _reachable(target).copy_(_reachable(source) if isinstance(source, Tensor) else source)
+    return target
+
+
+def _fill(target: Tensor, value: Tensor) -> Tensor:
+    _reachable(target).fill_(_reachable(value))
     return target
 
 
@@ -68,6 +82,14 @@ def _zeros(size: list[int], *, dtype: torch.dtype | None = None, **_: Any) -> Te
     return memory.on_device(torch.zeros(size, dtype=dtype, device=CPU))
 
 
+def _may_swap_data(*tensors: Tensor) -> bool:
+    """Otherwise `Module.to` makes new parameters, which unties weights and strands optimizers."""
+    return torch_private.shares_kind_with(*tensors) or all(
+        tensor.device in (CPU, DEVICE) and tensor.layout == torch.strided and not tensor.is_nested
+        for tensor in tensors
+    )
+
+
 def _biased(gates: Tensor, bias: Tensor | None) -> Tensor:
     return gates if bias is None else gates + bias
 
@@ -103,6 +125,7 @@ def by_name() -> dict[tuple[str, str], Kernel]:
         "copy_": _copy,
         "_copy_from": lambda source, target, non_blocking=False: _copy(target, source),
         "_to_copy": _convert,
+        "fill_.Tensor": _fill,
         "set_": _set_nothing,
         "set_.source_Storage": _set_storage,
         "set_.source_Storage_storage_offset": _set_storage,
@@ -111,9 +134,12 @@ def by_name() -> dict[tuple[str, str], Kernel]:
         "record_stream": lambda tensor, stream: None,
     }
     kernels = {(name, KEY): torch_private.opaque(kernel) for name, kernel in on_memory.items()}
-    kernels |= {(name, KEY): torch_private.cpu_kernel(name) for name in _METADATA_ONLY}
-    # RNNs choose fused cells on any accelerator. Above autograd too, so that they need no backward.
+    kernels |= {(name, KEY): torch_private.cpu_kernel(name) for name in _METADATA_ONLY + _MAKE_NESTED}
+    for name in _ON_NESTED:
+        kernels[name, NESTED_KEY] = torch_private.cpu_kernel(name, "NestedTensorCPU")
+    # Above autograd too, so that they need no backward. RNNs choose fused cells on any accelerator.
     for key in (KEY, f"Autograd{KEY}"):
+        kernels[torch_private.MAY_SWAP_DATA, key] = _may_swap_data
         kernels["_thnn_fused_lstm_cell", key] = _lstm_cell
         kernels["_thnn_fused_gru_cell", key] = _gru_cell
     # With an accelerator loaded, data loaders pin their batches, and only C++ can supply pinned memory.

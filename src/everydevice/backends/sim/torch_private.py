@@ -1,5 +1,6 @@
 """Every private name of torch that `sim` uses."""
 
+import functools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from types import ModuleType
@@ -14,10 +15,10 @@ Op = Any  # an OpOverload
 _C: Any = torch._C
 _KEY = "PrivateUse1"
 _UNNAMED = "privateuseone"
-_CPU_KEYS = _C.DispatchKeySet(_C.DispatchKey.CPU)
 _CPU_AUTOCAST = _C.DispatchKeySet(_C.DispatchKey.AutocastCPU)
 _DEVICE_AUTOCAST = _C.DispatchKeySet(_C.DispatchKey.AutocastPrivateUse1)
 
+MAY_SWAP_DATA = "_has_compatible_shallow_copy_type"
 SLOT_DEVICE = torch.device(_UNNAMED, 0)
 StorageBase = _C.StorageBase
 
@@ -47,6 +48,9 @@ def slot_holder() -> str | None:
 
 def take_slot(name: str, module: ModuleType) -> None:
     backend_registration._setup_privateuseone_for_python_backend(name, backend_module=module)
+    # `torch.accelerator` now means this device, and these two would raise for want of C++ behind it.
+    _C._accelerator_synchronizeDevice = lambda device_index: None
+    _C._accelerator_isAllocatorInitialized = lambda: False
 
 
 def aten_ops_with(key: str) -> list[str]:
@@ -77,10 +81,28 @@ def takes_numbers_as_tensors(op: Op) -> bool:
     return bool(op.namespace == "aten" and _C._should_allow_numbers_as_tensors(op._opname))
 
 
-def cpu_kernel(name: str) -> Kernel:
-    """An aten op's CPU kernel, to be called whatever the arguments' device."""
-    call = aten_op(name)._handle.redispatch_boxed
-    return lambda *args, **kwargs: call(_CPU_KEYS, *args, **kwargs)
+def has_cpu_kernel(op: Op) -> bool:
+    return bool(op.has_kernel_for_dispatch_key(_C.DispatchKey.CPU))
+
+
+def cpu_kernel(name: str, key: str = "CPU") -> Kernel:
+    """An aten op's kernel under a dispatch key, to be called whatever the arguments' device."""
+    packet, _, overload = name.partition(".")
+    call = _C._dispatch_find_schema_or_throw(f"aten::{packet}", overload).redispatch_boxed
+    return functools.partial(call, _C.DispatchKeySet(getattr(_C.DispatchKey, key)))
+
+
+def shares_kind_with(tensor: torch.Tensor, other: torch.Tensor) -> bool:
+    """Torch's own answer to whether `tensor.data = other` is allowed."""
+    return bool(aten_op(MAY_SWAP_DATA).decompose(tensor, other))
+
+
+def nested_geometry(tensor: Any) -> tuple[torch.Tensor, ...]:
+    return (
+        tensor._nested_tensor_size(),
+        tensor._nested_tensor_strides(),
+        tensor._nested_tensor_storage_offsets(),
+    )
 
 
 def can_repoint(storage: torch.UntypedStorage) -> bool:

@@ -1,0 +1,67 @@
+"""`ed.assert_close` beside torch's, on tensors that pass."""
+
+import functools
+import sys
+
+import torch
+
+import everydevice as ed
+from benchmarks.harness import Figure, python, side_by_side
+
+DTYPES = (torch.float16, torch.bfloat16, torch.float32, torch.float64, torch.complex64)
+SIZES = ((16, 3), (1000, 3), (1 << 20, 8), (10_000_000, 8))  # elements, and the goal
+
+PEAK = """
+import re, pathlib, torch, everydevice as ed
+def peak():  # unlike getrusage, this starts afresh in a child process
+    return int(re.search(r"VmHWM:\\s*(\\d+)", pathlib.Path("/proc/self/status").read_text())[1])
+compare = {compare}
+expected = torch.ones({rows}, 4096).T
+actual = torch.full(expected.shape, 1 + 1e-6)
+compare(actual[:9], expected[:9])
+before = peak()
+compare(actual, expected)
+print((peak() - before) / 1024)
+"""
+
+
+def close_pair(shape, dtype):
+    """Each element is one step off, which `atol` alone excuses only in float64."""
+    if dtype.is_complex:
+        return tuple(torch.complex(part, part) for part in close_pair(shape, dtype.to_real()))
+    expected = (100 * torch.randn(shape)).to(dtype)
+    return expected.nextafter(torch.randn_like(expected)), expected
+
+
+def timed(name, actual, expected, goal, elements):
+    calls = (
+        functools.partial(check, actual, expected) for check in (ed.assert_close, torch.testing.assert_close)
+    )
+    ours, peer = side_by_side(*calls, rounds=3 if elements > 2e6 else 15, loops=1 if elements > 1e5 else 100)
+    return Figure(f"assert_close, {name}", ours, "torch", peer, faster=goal)
+
+
+def figures(folder):
+    torch.manual_seed(0)
+    for elements, goal in SIZES:
+        for dtype in DTYPES:
+            yield timed(f"{elements:,} of {dtype}", *close_pair(elements, dtype), goal, elements)
+
+    actual, expected = close_pair((2000, 2000), torch.float32)
+    yield timed("2000 x 2000, both transposed", actual.T, expected.T, 8, 4e6)
+    yield timed("2000 x 2000, one transposed", actual.T.contiguous().T, expected, None, 4e6)
+    masked = torch.ones(2000, 2000, dtype=torch.bool).triu()
+    yield timed(
+        "2000 x 2000, half -inf", *(t.masked_fill(masked, -torch.inf) for t in (actual, expected)), None, 4e6
+    )
+    states = zip(*(close_pair((8, 8), torch.float32) for _ in range(20)), strict=True)
+    yield timed("a dict of 20 small tensors", *(dict(enumerate(state)) for state in states), 3, 0)
+
+    for rows in (1024, 8192) if sys.platform == "linux" else ():
+        ours, peer = (
+            float(python(folder, "-c", PEAK.format(compare=compare, rows=rows))())
+            for compare in ("ed.assert_close", "torch.testing.assert_close")
+        )
+        yield Figure(
+            f"assert_close, extra memory for {rows} x 4096", ours, "torch", peer, within=0.1, unit="MiB"
+        )
