@@ -47,6 +47,8 @@ def figures(folder):
         for dtype in DTYPES:
             yield timed(f"{elements:,} of {dtype}", *close_pair(elements, dtype), goal, elements)
 
+    byte_floats = torch.randn(256).to(torch.float8_e4m3fn)
+    yield timed("256 of torch.float8_e4m3fn", byte_floats.clone(), byte_floats, 3, 256)
     actual, expected = close_pair((2000, 2000), torch.float32)
     yield timed("2000 x 2000, both transposed", actual.T, expected.T, 8, 4e6)
     yield timed("2000 x 2000, one transposed", actual.T.contiguous().T, expected, None, 4e6)

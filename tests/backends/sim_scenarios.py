@@ -117,6 +117,7 @@ def test_views_follow_a_resize():
     x.resize_(10_000).fill_(7)
     assert view.item() == 7
     assert torch.add(x, 1, out=torch.empty(0, device=SIM)).shape == (10_000,)
+    assert torch.mode(x, out=(x.new_empty(0), x.new_empty(0, dtype=torch.long))).values == 7
 
 
 def test_storages():
@@ -244,7 +245,7 @@ def test_custom_op_for_another_device_is_not_implemented():
     def cuda_only(x: torch.Tensor) -> torch.Tensor:
         return x.clone()
 
-    with pytest.raises(NotImplementedError, match="scenario::cuda_only.*sim"):
+    with pytest.raises(NotImplementedError, match=r"scenario::cuda_only.*sim"):
         cuda_only(on_sim(2))
 
 

@@ -203,6 +203,18 @@ def test_odd_arguments_are_taken_as_torch_takes_them(options):
             agreed(actual, x, **options)
 
 
+def test_every_dtype_is_judged_as_torch_judges_it(size):
+    dtypes = {value for value in vars(torch).values() if isinstance(value, torch.dtype)}
+    for dtype in dtypes - {dtype for dtype in dtypes if str(dtype).startswith("torch.q")}:
+        zeros, ones = (torch.full((64,), byte, dtype=torch.uint8).view(dtype) for byte in (0, 1))
+        for actual, options in itertools.product(
+            (zeros, ones), ({}, {"rtol": 0, "atol": 0}, {"rtol": 0.1, "atol": 0})
+        ):
+            due = verdict(torch.testing.assert_close, actual, zeros, **options)
+            if due in (None, AssertionError):  # torch cannot compare some dtypes at all
+                assert verdict(ed.assert_close, actual, zeros, **options) is due, (dtype, options)
+
+
 @pytest.mark.parametrize("dtype", [torch.bool, torch.uint8, torch.int16, torch.int64], ids=str)
 def test_one_wrong_integer_is_found_anywhere(dtype, size):
     expected = torch.zeros(129, dtype=dtype)

@@ -47,7 +47,7 @@ def assert_close(
     they cluster.
     """
     __tracebackhide__ = True
-    if _plainly_close(actual, expected, rtol, atol, equal_nan, check_stride):
+    if allow_subclasses and _plainly_close(actual, expected, rtol, atol, equal_nan, check_stride):
         return
     try:
         found = torch_private.mismatches(
@@ -77,19 +77,11 @@ def _plainly_close(
     actual: Any, expected: Any, rtol: float | None, atol: float | None, equal_nan: bool, check_stride: bool
 ) -> bool:
     """A short cut for the usual pass: like tensors, alone or in lists and dicts. False decides nothing."""
-    kind = type(actual)
-    if kind is not type(expected):
-        return False
-    if kind not in PLAIN_TYPES:
-        if kind is list or kind is tuple:
-            items = zip(actual, expected, strict=False)
-            alike = len(actual) == len(expected)
-        elif isinstance(actual, dict):
-            items = ((actual[key], expected[key]) for key in actual)  # type: ignore[assignment]
-            alike = actual.keys() == expected.keys()
-        else:
-            return False
-        return alike and all(_plainly_close(*item, rtol, atol, equal_nan, check_stride) for item in items)
+    if type(actual) not in PLAIN_TYPES or type(expected) not in PLAIN_TYPES:
+        items = _paired_items(actual, expected)
+        return bool(items) and all(
+            _plainly_close(*item, rtol, atol, equal_nan, check_stride) for item in items
+        )
 
     dtype = actual.dtype
     if (
@@ -113,6 +105,18 @@ def _plainly_close(
     if actual.requires_grad or expected.requires_grad:
         actual, expected = actual.detach(), expected.detach()
     return all_close(actual, expected, tolerance)
+
+
+def _paired_items(actual: Any, expected: Any) -> list[tuple[Any, Any]]:
+    if (
+        isinstance(actual, list | tuple)
+        and isinstance(expected, list | tuple)
+        and len(actual) == len(expected)
+    ):
+        return list(zip(actual, expected, strict=True))
+    if isinstance(actual, dict) and isinstance(expected, dict) and actual.keys() == expected.keys():
+        return [(actual[key], expected[key]) for key in actual]
+    return []
 
 
 def _on_one_accelerator(actual: torch.Tensor, expected: torch.Tensor) -> bool:

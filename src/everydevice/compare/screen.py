@@ -138,6 +138,8 @@ class _Screen:
 
 
 def _identical(actual: Tensor, expected: Tensor) -> bool:
+    if actual.is_floating_point() or actual.is_complex():  # `torch.equal` raises on narrow ones that alias
+        return actual.numel() <= SMALL and bool(actual.eq(expected).all())
     if actual.numel() <= SMALL:
         return torch.equal(actual, expected)
     return all(torch.equal(*_as_words(one, other)) for one, other in pieces(actual, expected))
@@ -150,8 +152,6 @@ def _as_words(*tensors: Tensor) -> tuple[Tensor, ...]:
         whole = (
             (tensor.numel() * size) % _WORD.itemsize == 0 == (tensor.storage_offset() * size) % _WORD.itemsize
         )
-        if tensor.is_floating_point() or tensor.is_complex() or tensor.is_neg():
-            return tensors
-        if not (whole and tensor.is_contiguous()):
+        if tensor.is_neg() or not (whole and tensor.is_contiguous()):
             return tensors
     return tuple(tensor.view(-1).view(_WORD) for tensor in tensors)

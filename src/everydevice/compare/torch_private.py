@@ -6,6 +6,7 @@ so all of that is torch's own in every version.
 
 import dataclasses
 import re
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -97,7 +98,8 @@ def default_tolerance(dtype: torch.dtype) -> tuple[float, float]:
 
 def mismatches(actual: Any, expected: Any, **options: Any) -> list[Mismatch]:
     """One for each item that differs. Inputs of unlike structure raise, as they do in torch."""
-    if unwrap := getattr(_comparison, "_unwrap_dtensor_for_comparison", None):
+    unwrap = getattr(_comparison, "_unwrap_dtensor_for_comparison", None)
+    if unwrap and "torch.distributed.tensor" in sys.modules:  # it would import that, which is slow
         actual, expected = unwrap(actual, expected)
     pair_types = (_comparison.NonePair, _Booleans, _Numbers, _Tensors)
     found = []

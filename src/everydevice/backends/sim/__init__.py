@@ -5,7 +5,7 @@ import functools
 import torch
 
 from everydevice.backends.sim import autocast, kernels, rng, runtime, special, torch_private
-from everydevice.backends.sim.memory import DEVICE, NAME
+from everydevice.backends.sim.memory import DEVICE
 from everydevice.errors import UsageError
 
 

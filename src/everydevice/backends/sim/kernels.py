@@ -13,8 +13,8 @@ from everydevice.backends.sim.torch_private import Kernel, Op, Parameter
 KEY = "PrivateUse1"
 NESTED_KEY = "NestedTensorPrivateUse1"
 
-# These have no CPU kernel of their own, and would send any other device to a stub.
-_CONVOLUTIONS = ("convolution", "_convolution", "convolution_backward")
+# These have no CPU kernel of their own, and turn away a device that they do not know.
+_CLOSED_COMPOSITES = ("convolution", "_convolution", "convolution_backward", "mode.values")
 
 # Arguments that CUDA takes on the CPU, whatever their shape.
 _INDEXING = ("index", "_unsafe_index", "index_put", "index_put_", "_index_put_impl_", "_unsafe_index_put")
@@ -138,13 +138,13 @@ def fallback(op: Op, /, *args: Any, **kwargs: Any) -> Any:
     """For ops from other libraries that have a CPU kernel alone."""
     if not torch_private.has_cpu_kernel(op):
         raise NotImplementedError(
-            f"Could not run '{op.name()}' with arguments from the '{memory.NAME}' backend: it has no CPU kernel."
+            f"Could not run '{op.name()}' with arguments from the '{memory.NAME}' backend: no CPU kernel."
         )
     return _forwarder(op)(*args, **kwargs)
 
 
 def by_name() -> dict[tuple[str, str], Kernel]:
     """A fallback would lose to torch's composite kernels, so each op that the CPU implements is named."""
-    dense = [(name, KEY) for name in (*torch_private.aten_ops_with("CPU"), *_CONVOLUTIONS)]
+    dense = [(name, KEY) for name in (*torch_private.aten_ops_with("CPU"), *_CLOSED_COMPOSITES)]
     nested = [(name, NESTED_KEY) for name in torch_private.aten_ops_with("NestedTensorCPU")]
     return {(name, key): functools.partial(_run_aten, name) for name, key in dense + nested}
