@@ -11,7 +11,7 @@ import pytest
 from everydevice.errors import UsageError
 from everydevice.model.ids import CaseKey
 from everydevice.model.names import device_matches, expand_dtypes
-from everydevice.plugin import fixtures_private, refusals
+from everydevice.plugin import fixtures_private, heap, refusals
 from everydevice.plugin.cells import CELL, DEVICE, MARKS, Cell, Gap, cells_for, marked_axes
 from everydevice.plugin.selection import SELECTION, DeviceSelection
 from everydevice.plugin.stash import KEY, SETTINGS
@@ -71,6 +71,8 @@ class _Matrix:
         self, metafunc: pytest.Metafunc, axes: dict[str, tuple[str, ...]], shared: list[str]
     ) -> None:
         self._selection.look(metafunc.module)
+        if not self._config.pluginmanager.has_plugin("everydevice-heap"):
+            heap.register(self._config)
         suite_mark = metafunc.definition.get_closest_marker("ed_suite")
         suite = suite_mark.args[0] if suite_mark else None
         cells = cells_for(axes, suite, self._selection, self._config.stash[SETTINGS])

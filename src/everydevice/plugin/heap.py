@@ -1,0 +1,23 @@
+"""Keeps the garbage collector from searching torch and the collected tests, which live for the whole run."""
+
+import gc
+
+import pytest
+
+_YOUNG_OBJECTS = 200_000
+
+
+def register(config: pytest.Config) -> None:
+    config.pluginmanager.register(_Heap(), "everydevice-heap")
+
+
+class _Heap:
+    def __init__(self) -> None:
+        self._thresholds = gc.get_threshold()
+        gc.freeze()
+        gc.set_threshold(max(_YOUNG_OBJECTS, self._thresholds[0]), *self._thresholds[1:])
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collection_finish(self) -> None:
+        gc.freeze()
+        gc.set_threshold(*self._thresholds)
