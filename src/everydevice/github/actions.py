@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Callable
 from pathlib import Path
 
 import msgspec
@@ -10,9 +11,10 @@ from everydevice.errors import UsageError
 from everydevice.github.payloads import Event
 from everydevice.report.escape import terminal_line, terminal_text
 
+_SUMMARY_BYTES = 1 << 20
 _TOKEN_NAMES = ("GITHUB_TOKEN", "GH_TOKEN")
 # A test job's token differs from the one that this process holds, so GitHub's tokens are also known by shape.
-_TOKEN_SHAPE = r"gh[pousr]_[\w.-]{20,}|github_pat_\w{20,}"
+_TOKEN_SHAPE = re.compile(r"gh[pousr]_[A-Za-z0-9]{36,}|ghs_[0-9]+_[\w.-]{36,}|github_pat_\w{36,}")
 
 
 def variable(name: str, meaning: str) -> str:
@@ -37,9 +39,10 @@ def _tokens() -> list[str]:
 
 def redact(text: str) -> str:
     """Redact before shortening, which could leave a part of a token that no longer matches."""
-    # Anything shorter is no real token, and would match ordinary words.
-    known = [re.escape(value) for value in _tokens() if len(value) >= 8]
-    return re.sub("|".join([*known, _TOKEN_SHAPE]), "***", text)
+    for value in _tokens():
+        if len(value) >= 8:  # anything shorter is no real token, and would match ordinary words
+            text = text.replace(value, "***")
+    return _TOKEN_SHAPE.sub("***", text)
 
 
 def read_event(path: Path | None) -> Event:
@@ -54,17 +57,16 @@ def read_event(path: Path | None) -> Event:
         raise UsageError(f"{path}: not a GitHub event: {error}") from None
 
 
-def summary_path() -> Path | None:
+def add_to_summary(render: Callable[[int], str]) -> None:
+    """`render` is given the number of characters that are sure to fit."""
     name = os.environ.get("GITHUB_STEP_SUMMARY")
-    return Path(name) if name else None
-
-
-def append(path: Path, text: str) -> None:
+    if not name:
+        return
     try:
-        with path.open("a", encoding="utf-8", newline="\n") as file:
-            file.write(text)
+        with Path(name).open("ab") as file:
+            file.write(render(max(_SUMMARY_BYTES - file.tell(), 0) // 4).encode())
     except OSError as error:
-        raise UsageError(f"{path}: cannot be written: {error.strerror}") from None
+        raise UsageError(f"{name}: the step summary cannot be written: {error.strerror}") from None
 
 
 def annotation(level: str, message: str, **properties: str) -> str:
