@@ -9,6 +9,7 @@ import codecs
 import difflib
 import hashlib
 import os
+import re
 import shutil
 import tempfile
 from collections.abc import Iterable
@@ -81,12 +82,16 @@ def draft_edits(ledger: Ledger, edits: Iterable[Edit]) -> Draft:
         return Draft(ledger, ledger)
 
     text = decoded(ledger.data, ledger.path)
-    document = tomlrt.loads(text if text.strip() else f"version = {LEDGER_VERSION}\n")
+    document = tomlrt.loads(text)
+    document.setdefault("version", LEDGER_VERSION)
     _declare_backends(document, ledger, [rule for edit in edits for rule in edit.new])
     if not ledger.rules:
         document["known"] = tomlrt.AoT([])
-    entries = document["known"] if document.get_aot("known") is not None else document.promote_array("known")
-    entries.extend(map(_new_table, added))
+    elif not isinstance(document["known"], tomlrt.AoT):
+        document.promote_array("known")
+    entries = document.aot("known")
+    for rule in added:
+        _insert(entries, len(entries), rule)
     for index in reversed(range(len(places))):
         _rewrite(document, index, ledger.rules[index], places[index])
     if not entries:
@@ -121,8 +126,7 @@ def _rewrite(document: tomlrt.Document, index: int, old: Rule, new: list[Rule]) 
         _remove(document, index)
         return
     for rule in reversed(new[1:]):
-        entries.insert(index + 1, _new_table(rule))
-        entries[index + 1].header_leading_block = (None,)
+        _insert(entries, index + 1, rule)
     if new[0] == old:
         return
     entry, before, after = entries[index], table_of(old), table_of(new[0])
@@ -164,8 +168,11 @@ def _update_patterns(array: tomlrt.Array, patterns: list[str]) -> None:
         array.set_multiline(multiline=True)
 
 
-def _new_table(rule: Rule) -> dict[str, Any]:
-    return {key: _laid_out(key, value) for key, value in table_of(rule).items()}
+def _insert(entries: tomlrt.AoT, index: int, rule: Rule) -> None:
+    entries.insert(index, {key: _laid_out(key, value) for key, value in table_of(rule).items()})
+    if re.search(r'[\\"]', rule.reason + (rule.match or "")):  # these read better in single quotes
+        entries[index].format(options=tomlrt.FormatOptions(quote_style=tomlrt.QuoteStyle.DOUBLE, indent=4))
+    entries[index].header_leading_block = (None,)
 
 
 def _laid_out(key: str, value: Any) -> Any:

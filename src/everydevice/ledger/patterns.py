@@ -32,6 +32,11 @@ def literal_parts(pattern: str) -> list[str]:
     return [part.replace("\\*", "*") for part in _WILDCARD.split(pattern)]
 
 
+def twin(pattern: str) -> str:
+    """`test_a` for `test_a[*]`, and the reverse. Together they name a test, with parameters or without."""
+    return pattern.removesuffix("[*]") if pattern.endswith("[*]") else f"{pattern}[*]"
+
+
 def spellings(key: CaseKey) -> tuple[str, ...]:
     """What a pattern may match: the node id, and the id without its device, dtype and check."""
     bare = bare_id(*key)

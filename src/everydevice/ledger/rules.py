@@ -15,10 +15,13 @@ from everydevice.model.signatures import WORSE, signature
 
 UNTRIAGED = "untriaged"  # starts a reason that nobody has written yet
 STRICT = ("fail", "crash", "timeout")  # a pass is red
+STALE = "Stale: it passed"  # starts the text of that failure
 HUGE = 1e30  # the size of a NaN or infinite mismatch
 
 # These say that the test is broken, not what it tests.
 _ONLY_BY_NAME = frozenset({"NameError", "ImportError", "UsageError"})
+_UNNAMED = {Kind.CRASH: "Crash", Kind.TIMEOUT: "Timeout", Kind.RAISED: "", Kind.NOT_IMPLEMENTED: ""}
+_EXPECTATIONS: Mapping[Kind, Expect] = {Kind.CRASH: "crash", Kind.TIMEOUT: "timeout"}
 
 
 class Machine(NamedTuple):
@@ -114,14 +117,12 @@ class Rule:
 
 
 def expectation_for(failure: Failure) -> Expect:
-    strict: Mapping[Kind, Expect] = {Kind.CRASH: "crash", Kind.TIMEOUT: "timeout"}
-    return strict.get(failure.kind, "fail")
+    return _EXPECTATIONS.get(failure.kind, "fail")
 
 
 def error_name(failure: Failure) -> str:
-    """A mismatch that a suite found is an AssertionError, as it is to pytest."""
-    unnamed = {Kind.CRASH: "Crash", Kind.TIMEOUT: "Timeout"}
-    return failure.raises or unnamed.get(failure.kind, "AssertionError")
+    """A mismatch that a suite found is an AssertionError, as it is to pytest. Empty if it is not known."""
+    return failure.raises or _UNNAMED.get(failure.kind, "AssertionError")
 
 
 def error_size(failure: Failure) -> float | None:

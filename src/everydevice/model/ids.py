@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from everydevice.model.names import DEVICES, DTYPES
+from everydevice.model.names import CHECKS, DEVICES, DTYPES
 
 _DTYPES = frozenset(DTYPES)
-_OUT_OF_TREE = "PRIVATEUSE1"  # ends the class that PyTorch generates for an out-of-tree backend
+OUT_OF_TREE = "PRIVATEUSE1"  # ends the class that PyTorch generates for an out-of-tree backend
 _CLASS_ENDINGS = tuple(device.upper() for device in DEVICES)
 
 
@@ -32,7 +32,7 @@ def bare_id(node_id: str, device: str | None, dtype: str | None, check: str | No
 
 def is_generated_class(name: str, backends: Iterable[str] = ()) -> bool:
     """Whether `instantiate_device_type_tests` may have made the class of this name."""
-    return name.endswith((_OUT_OF_TREE, *_CLASS_ENDINGS, *map(str.upper, backends)))
+    return name.endswith((OUT_OF_TREE, *_CLASS_ENDINGS, *map(str.upper, backends)))
 
 
 def split_generated(node_id: str, backends: Iterable[str] = ()) -> CaseKey:
@@ -48,11 +48,25 @@ def split_generated(node_id: str, backends: Iterable[str] = ()) -> CaseKey:
             device = backend
             break
     else:
-        if device not in DEVICES and not owner.endswith(_OUT_OF_TREE):
+        if device not in DEVICES and not owner.endswith(OUT_OF_TREE):
             return CaseKey(node_id)
-    if device == stem or not device.isidentifier() or not owner.endswith((_OUT_OF_TREE, device.upper())):
+    if device == stem or not device.isidentifier() or not owner.endswith((OUT_OF_TREE, device.upper())):
         return CaseKey(node_id)
     return CaseKey(node_id, device, dtypes[0] if dtypes else None)
+
+
+def guess_key(node_id: str, backends: Iterable[str] = ()) -> CaseKey:
+    """The key that an id alone suggests, for JUnit XML, which holds nothing else."""
+    if not node_id.endswith("]"):
+        return split_generated(node_id, backends)
+    words = ["", *node_id.partition("::")[2].partition("[")[2][:-1].split("-"), ""]
+    devices = (*DEVICES, *backends)
+    for before, word, after in zip(words, words[1:], words[2:], strict=False):
+        if word in devices:
+            return CaseKey(
+                node_id, word, after if after in _DTYPES else None, before if before in CHECKS else None
+            )
+    return CaseKey(node_id, None, next((word for word in words if word in _DTYPES), None))
 
 
 def split_dtypes(method: str) -> tuple[str, tuple[str, ...]]:
@@ -71,7 +85,7 @@ def _bare_generated(node_id: str, device: str) -> str:
     word = "cuda" if device == "rocm" else device
     owner, _, method = node_id.rpartition("::")
     stem = split_dtypes(method)[0]
-    ending = _OUT_OF_TREE if owner.endswith(_OUT_OF_TREE) else word.upper()
+    ending = OUT_OF_TREE if owner.endswith(OUT_OF_TREE) else word.upper()
     if not stem.endswith(f"_{word}") or not owner.endswith(ending):
         return node_id
     return f"{owner[: -len(ending)]}::{stem[: -len(word) - 1]}"

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import msgspec
 import pytest
 
-from everydevice.ledger.rules import STRICT, Rule, covering, error_name, error_size
+from everydevice.ledger.rules import STALE, STRICT, Rule, covering, error_name, error_size
 from everydevice.ledger.schema import table_of
 from everydevice.model.cases import Failure, Outcome
 from everydevice.model.failures import failures_of
@@ -196,7 +196,7 @@ def _record(report: pytest.TestReport, rule: Rule, **fields: object) -> None:
 
 def _describe_stale(rule: Rule) -> str:
     fix = "`everydevice accept RESULTS` narrows or removes the entry" if rule.number else "Remove the mark"
-    return f'Stale: it passed, but {rule.origin} expects "{rule.expect}" ({rule.reason}). {fix}.'
+    return f'{STALE}, but {rule.origin} expects "{rule.expect}" ({rule.reason}). {fix}.'
 
 
 def _describe_rule(rule: Rule) -> str:

@@ -131,7 +131,7 @@ class _Finder:
     def _surveyed_machine(self) -> Machine:
         selection = self._config.stash[SELECTION]
         selection.look()
-        self._hardware |= selection.describe()[0]
+        self._hardware |= {device.name: device.hardware for device in selection.devices}
         return self.machine
 
     @cached_property

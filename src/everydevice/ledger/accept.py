@@ -1,0 +1,254 @@
+"""`plan(ledger, results) -> changes`: the edits that bring a ledger in line with results."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import date
+from typing import NamedTuple
+
+from everydevice.ledger.edits import Edit
+from everydevice.ledger.factoring import Box, box_of, factored, one
+from everydevice.ledger.file import Ledger
+from everydevice.ledger.narrowing import is_emptied, narrowed
+from everydevice.ledger.observations import Evidence, Observation, Where, telling_apart
+from everydevice.ledger.patterns import PatternIndex, escape, spellings
+from everydevice.ledger.pins import Pin, pins_for
+from everydevice.ledger.rules import (
+    UNTRIAGED,
+    Machine,
+    Rule,
+    covering,
+    error_name,
+    expectation_for,
+    release_of,
+)
+from everydevice.ledger.standing import CLEAN_RUNS, Standing, applying_rules, is_known, standings_of
+from everydevice.model.cases import Expect, Failure, Kind, Results
+from everydevice.model.names import device_matches
+
+_NEEDS_REASON = "needs --reason"
+_BASE_SAMPLE = "base"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    """What to write on new entries, and which cases to look at. An empty filter takes all."""
+
+    reason: str | None = None
+    issue: str | None = None
+    expires: date | None = None
+    flaky: bool = False  # take a case that failed in one file and passed in another
+    clean_runs: int = CLEAN_RUNS
+    tests: tuple[str, ...] = ()
+    devices: tuple[str, ...] = ()
+    dtypes: tuple[str, ...] = ()
+    checks: tuple[str, ...] = ()
+    kinds: tuple[Kind, ...] = ()
+
+
+class Left(NamedTuple):
+    """A case that stays red."""
+
+    id: str
+    kind: Kind | None
+    why: str
+
+
+@dataclass
+class Changes:
+    edits: list[Edit] = field(default_factory=list)
+    accepted: list[str] = field(default_factory=list)  # ids
+    cleared: list[str] = field(default_factory=list)  # ids that an entry no longer covers, as they pass
+    left: list[Left] = field(default_factory=list)
+    outside: int = 0  # red cases that the filters leave out
+    notes: list[str] = field(default_factory=list)
+
+
+class _Taken(NamedTuple):
+    seen: Observation
+    expect: Expect
+    failures: list[Failure]  # those that need a new entry
+
+
+def plan(ledger: Ledger, results: Sequence[Results], request: Request) -> Changes:
+    return _Planner(ledger, Evidence(results, ledger.backends), request).changes()
+
+
+class _Planner:
+    def __init__(self, ledger: Ledger, evidence: Evidence, request: Request) -> None:
+        self._ledger = ledger
+        self._evidence = evidence
+        self._request = request
+        self._tests = PatternIndex((pattern, True) for pattern in request.tests or ["*"])
+        self._applying = applying_rules(ledger, evidence)
+        self._standings = standings_of(self._applying, request.clean_runs)
+        self._dropped: dict[int, set[Observation]] = defaultdict(set)  # by the entry's number
+        self._changes = Changes(notes=evidence.gaps())
+
+    def changes(self) -> Changes:
+        changes = self._changes
+        taken = [case for seen in self._evidence.observations if (case := self._consider(seen))]
+        for rule in self._ledger.rules:
+            if dropped := self._dropped.get(rule.number):
+                standings = self._standings[rule.number]
+                dropped |= {seen for seen in standings if standings[seen] is Standing.MOOT}
+                changes.edits.append(Edit(rule, tuple(narrowed(rule, standings, dropped, self._evidence))))
+            elif rule.except_ and rule.number not in self._standings and is_emptied(rule, self._evidence):
+                changes.edits.append(Edit(rule, ()))
+        if taken:
+            changes.edits.append(Edit(None, tuple(self._entries(taken))))
+        changes.accepted = list(dict.fromkeys(case.seen.key.id for case in taken))
+        changes.cleared = list(dict.fromkeys(changes.cleared))
+        return changes
+
+    def _consider(self, seen: Observation) -> _Taken | None:
+        rules, changes = self._applying[seen], self._changes
+        if not (seen.failed or rules or any(case.red for case in seen.passes)):
+            return None
+        disputed = bool(seen.failed and seen.passes) and not any(r.expect in ("flaky", "skip") for r in rules)
+        by_mark = all(case.known and getattr(case, "marked", False) for case in seen.failed)
+        red = bool(seen.failed) and not by_mark and (disputed or not is_known(rules, seen))
+        if not self._is_picked(seen):
+            changes.outside += red
+            return None
+        if red:
+            return self._take(seen, rules)
+        for rule in rules:
+            if self._standings[rule.number][seen] is Standing.PASSED:
+                self._dropped[rule.number].add(seen)
+                changes.cleared.append(seen.key.id)
+        if any(case.red and getattr(case, "marked", False) for case in seen.passes):
+            changes.left.append(Left(seen.key.id, None, "passes, though marked to fail: remove the mark"))
+        return None
+
+    def _is_picked(self, seen: Observation) -> bool:
+        request, key = self._request, seen.key
+        return (
+            (not request.dtypes or key.dtype in request.dtypes)
+            and (not request.checks or key.check in request.checks)
+            and (
+                not request.devices
+                or any(key.device and device_matches(p, key.device) for p in request.devices)
+            )
+            and (not request.kinds or any(failure.kind in request.kinds for failure in seen.failures))
+            and bool(self._tests.find(spellings(key)))
+        )
+
+    def _take(self, seen: Observation, rules: list[Rule]) -> _Taken | None:
+        expectations = {expectation_for(failure) for failure in seen.failures}
+        varies = seen.flaky or bool(seen.passes) or len(expectations) > 1
+        live = [rule for rule in rules if not rule.expired]
+        expect = "flaky" if varies or any(rule.expect == "flaky" for rule in live) else expectations.pop()
+        staying = [rule for rule in live if rule.expect in ("skip", expect)]
+        new = [f for f in seen.failures if not covering(staying, f, in_setup=seen.in_setup)]
+        staying = [rule for rule in staying if not self._is_replaced(rule, seen, new)]
+        if why := self._refusal(seen, expect, new, replaces=len(staying) < len(rules)):
+            self._changes.left.append(Left(seen.key.id, new[0].kind, why))
+            return None
+        if self._request.kinds and any(failure.kind not in self._request.kinds for failure in new):
+            self._changes.outside += 1
+            return None
+        for rule in rules:
+            if rule not in staying:
+                self._dropped[rule.number].add(seen)
+        return _Taken(seen, expect, new)
+
+    def _is_replaced(self, rule: Rule, seen: Observation, new: list[Failure]) -> bool:
+        """Whether a strict entry pins what the case no longer does."""
+        if rule.expect in ("skip", "flaky") or self._standings[rule.number][seen] is Standing.NEEDED:
+            return False
+        if not rule.samples or any(failure.sample in rule.samples for failure in new):
+            return True
+        return bool(rule.checks) and not seen.one_sample and rule.expect == "fail"  # its samples passed
+
+    def _refusal(
+        self, seen: Observation, expect: Expect, new: list[Failure], *, replaces: bool
+    ) -> str | None:
+        if seen.in_setup and ("::" not in seen.key.id or not all(map(error_name, new))):
+            return "could not be collected or set up, which no entry excuses"
+        if any(getattr(failure, "teardown", False) for failure in new):
+            return "fails in teardown, which no entry excuses"
+        if any(failure.raises == "UsageError" for failure in new):
+            return "is wrongly written: fix the test"
+        if any(getattr(case, "marked", False) and case.expected == "fail" for case in seen.failed) and not (
+            seen.key.check and expect == "fail"
+        ):
+            return "is marked to fail in another way: change the mark"
+        if seen.passes and not self._request.flaky:
+            return "passed in one run and failed in another: rerun it, or give --flaky with a --reason"
+        if self._request.reason is None:
+            plain = expect == "fail" and all(failure.kind is Kind.NOT_IMPLEMENTED for failure in new)
+            return None if plain and not replaces else _NEEDS_REASON
+        return None
+
+    def _entries(self, taken: list[_Taken]) -> Iterator[Rule]:
+        request = self._request
+        template = Rule(
+            expect="fail",
+            reason=request.reason or f"{UNTRIAGED}: not implemented",
+            issue=request.issue,
+            expires=request.expires,
+        )
+        pins = iter(pins_for([(case.seen.key, failure) for case in taken for failure in case.failures]))
+        boxes: dict[tuple[Expect, tuple[str, ...], Pin, tuple[str, ...], str | None], list[Box]] = (
+            defaultdict(list)
+        )
+        for seen, expect, failures in taken:
+            by_pin: dict[Pin, list[Failure]] = defaultdict(list)
+            for failure in failures:
+                by_pin[next(pins)].append(failure)
+            name, where = self._evidence.name_of(seen.key), self._where(seen)
+            box = box_of(escape(name.id), name[1:], where)
+            for pin, same in by_pin.items():
+                samples = _samples(same) if seen.key.check else ()
+                boxes[expect, self._raises(seen, pin), pin._replace(raises=""), samples, where.torch].append(
+                    box
+                )
+        for (expect, raises, pin, samples, torch), same_boxes in boxes.items():
+            pinned = replace(template, expect=expect, raises=raises, match=pin.match, max_error=pin.max_error)
+            yield from factored(replace(pinned, samples=samples, torch=torch), same_boxes)
+
+    def _raises(self, seen: Observation, pin: Pin) -> tuple[str, ...]:
+        """Entries for one plain test contradict each other unless they have an error in common."""
+        if seen.key.check or not pin.raises:
+            return one(pin.raises or None)
+        return tuple(sorted(set(map(error_name, seen.failures)) - {""}))
+
+    def _where(self, seen: Observation) -> Where:
+        """Conditions that keep a new entry off machines where the case does, or is known to do, otherwise."""
+        machine, device = seen.machine, seen.key.device
+        others = [other for other in self._evidence.by_id[seen.key.id] if other is not seen]
+        differing = [o.machine for o in others if o.passes or (o.failed and _errors(o) != _errors(seen))]
+        where = telling_apart(machine, differing, device) or Where()
+        if machine.mode != "eager" and not any(o.failed and o.machine.mode == "eager" for o in others):
+            where = where._replace(modes=(machine.mode,))
+        for rule in self._ledger.matching(seen.key):
+            if rule.expect != "skip" and not rule.holds_on(machine, device):
+                where = _apart_from(rule, machine, device, where)
+        return where
+
+
+def _apart_from(rule: Rule, machine: Machine, device: str | None, where: Where) -> Where:
+    """`where`, narrowed so as not to overlap an entry that is for other machines."""
+    if rule.modes and machine.mode not in rule.modes:
+        return where._replace(modes=(machine.mode,))
+    if rule.platforms and machine.platform not in rule.platforms:
+        return where._replace(platforms=one(machine.platform))
+    if rule.hardware and (products := list(filter(None, machine.products(device)))):
+        return where._replace(hardware=where.hardware or (products[-1],))
+    if rule.torch and machine.torch:
+        return where._replace(torch=where.torch or f"=={release_of(machine.torch)}")
+    return where
+
+
+def _errors(seen: Observation) -> tuple[bool, set[tuple[Expect, str]]]:
+    return seen.flaky, {(expectation_for(failure), error_name(failure)) for failure in seen.failures}
+
+
+def _samples(failures: list[Failure]) -> tuple[str, ...]:
+    """An error that the plainest sample raises is raised by all, so naming them would add nothing."""
+    samples = {failure.sample for failure in failures}
+    mismatch = failures[0].kind in (Kind.WRONG_VALUE, Kind.WRONG_METADATA, Kind.MISSING_ERROR)
+    if None in samples or (_BASE_SAMPLE in samples and not mismatch):
+        return ()
+    return tuple(sorted(sample for sample in samples if sample))

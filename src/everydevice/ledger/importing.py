@@ -1,0 +1,72 @@
+"""From the items of another tool's skip list to entries."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from everydevice.ledger.factoring import Box, factored
+from everydevice.ledger.file import Ledger
+from everydevice.ledger.rules import UNTRIAGED, Rule
+from everydevice.model.cases import Expect
+
+
+class Item(NamedTuple):
+    """One test of a list."""
+
+    name: str  # as the list has it
+    boxes: tuple[Box, ...]
+    expect: Expect
+    reason: str | None = None
+    issue: str | None = None
+
+
+class Unused(NamedTuple):
+    name: str
+    why: str
+    is_fault: bool = True  # the list is not in the format, as opposed to naming no failure
+
+
+class Imported(NamedTuple):
+    rules: list[Rule]
+    used: int
+    present: int  # items that the ledger has already
+    unused: list[Unused]
+
+
+def entries_for(ledger: Ledger, items: Iterable[Item | Unused], source: str, reason: str | None) -> Imported:
+    """`reason` is for the items that have none of their own."""
+    fallback = reason or f"{UNTRIAGED}: imported from {source}"
+    listing: dict[str, list[Rule]] = defaultdict(list)
+    for rule in ledger.rules:
+        for pattern in rule.tests:
+            listing[pattern].append(rule)
+    boxes: dict[tuple[Expect, str, str | None], list[Box]] = defaultdict(list)
+    unused, names, present = [], set(), 0
+    for item in items:
+        if isinstance(item, Unused):
+            unused.append(item)
+            continue
+        first_time = item.name not in names
+        names.add(item.name)
+        new = [
+            b for b in item.boxes if not any(_settles(rule, b, item) for rule in listing.get(b.tests[0], ()))
+        ]
+        present += first_time and not new
+        boxes[item.expect, item.reason or fallback, item.issue] += new
+    rules = [
+        rule
+        for (expect, why, issue), same in boxes.items()
+        for rule in factored(Rule(expect=expect, reason=why, issue=issue), same)
+    ]
+    return Imported(rules, len(names), present, unused)
+
+
+def _settles(rule: Rule, box: Box, item: Item) -> bool:
+    """Whether an entry that lists the test already speaks for it, perhaps with more care than the list."""
+    if rule.expect != item.expect and "skip" in (rule.expect, item.expect):
+        return False
+    for side in Box._fields[1:]:
+        listed, wanted = getattr(rule, side), getattr(box, side)
+        if listed and not (wanted and set(wanted).issubset(listed)):
+            return False
+    return True

@@ -1,0 +1,180 @@
+"""Results from any number of machines and shards, merged into what is known of each case."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from everydevice.ledger.patterns import literal_parts, spellings
+from everydevice.ledger.rules import STALE, Machine, has_hardware, release_of
+from everydevice.model.cases import FAILING, Case, Failure, Kind, Outcome, Results, Run, Selection
+from everydevice.model.ids import CaseKey, guess_key, split_dtypes
+
+CATALOGUE = "conform::"  # starts the ids of `everydevice conform`
+_KINDS = {Outcome.CRASHED: Kind.CRASH, Outcome.TIMEOUT: Kind.TIMEOUT}
+
+
+@dataclass(eq=False)
+class Observation:
+    """One case on one kind of machine, over every file that has it."""
+
+    key: CaseKey
+    machine: Machine
+    passes: list[Case] = field(default_factory=list)  # of the whole case, not of one sample
+    failed: list[Case] = field(default_factory=list)
+    one_sample: bool = True  # every run of it was limited to one sample
+
+    @property
+    def failures(self) -> list[Failure]:
+        return list(dict.fromkeys(failure for case in self.failed for failure in case.failures))
+
+    @property
+    def in_setup(self) -> bool:
+        return any(case.outcome is Outcome.ERROR for case in self.failed)
+
+    @property
+    def flaky(self) -> bool:
+        return any(case.outcome is Outcome.FLAKY for case in self.failed)
+
+
+class Where(NamedTuple):
+    """Conditions that tell one machine from others."""
+
+    modes: tuple[str, ...] = ()
+    platforms: tuple[str, ...] = ()
+    hardware: tuple[str, ...] = ()
+    torch: str | None = None
+
+
+class Evidence:
+    def __init__(self, results: Sequence[Results], backends: Iterable[str]) -> None:
+        self.results = results
+        self.by_id: dict[str, list[Observation]] = {}
+        self.backends = tuple(backends)
+        self._guessed: set[CaseKey] = set()
+        for one in results:
+            self._add(one)
+        self.observations = [seen for same in self.by_id.values() for seen in same]
+        self.devices = {seen.key.device for seen in self.observations if seen.key.device}
+
+    def is_whole(self, pattern: str | None, *sides: str) -> bool:
+        """Whether a finished run left out no test that `pattern` could match, and none by these `sides`.
+
+        `sides` are among devices, dtypes and checks. With no pattern, only they are asked about.
+        """
+        start = literal_parts(pattern)[0] if pattern else ""
+        for selection, is_catalogue, all_tests in self._scopes:
+            if any(getattr(selection, side) for side in sides):
+                continue
+            if pattern is None:
+                return True
+            reached = not selection.paths or any(_is_under(start, path) for path in selection.paths)
+            if all_tests and start.startswith(CATALOGUE) == is_catalogue and reached:
+                return True
+        return False
+
+    def name_of(self, key: CaseKey) -> CaseKey:
+        """The shortest id for a case, with the conditions that then select it and no other."""
+        if key in self._guessed:  # perhaps its own parameters, of which the plugin would know nothing
+            return CaseKey(key.id)
+        if len(split_dtypes(key.id)[1]) > 1:  # a generated test of several dtypes, of which a key has one
+            return key
+        bare = spellings(key)[-1]
+        for other in self._namesakes[bare]:
+            if other != key and all(own in (None, its) for own, its in zip(key[1:], other[1:], strict=True)):
+                return key
+        return key._replace(id=bare)
+
+    def gaps(self) -> list[str]:
+        return [
+            f"{one.source} is an incomplete run. It says nothing of the cases that it did not reach."
+            for one in self.results
+            if not one.complete
+        ]
+
+    def _add(self, results: Results) -> None:
+        machine = machine_of(results.run)
+        whole_cases = results.run.selection.sample is None
+        from_junit = not results.run.versions and results.run.platform is None
+        for case in results.cases:
+            key = CaseKey(case.id, case.device, case.dtype, case.check)
+            if from_junit and not (case.device or case.dtype):
+                key = guess_key(case.id, self.backends)
+                self._guessed.add(key)
+            same = self.by_id.setdefault(case.id, [])
+            seen = next((s for s in same if telling_apart(s.machine, [machine], key.device) is None), None)
+            if seen is None:
+                same.append(seen := Observation(key, machine))
+            seen.one_sample &= not whole_cases
+            if case.outcome in FAILING and not _is_stale_notice(case):
+                seen.failed.append(case if case.failures else _with_a_failure(case))
+            elif whole_cases and (case.outcome is Outcome.PASSED or case.outcome in FAILING):
+                seen.passes.append(case)
+
+    @cached_property
+    def _namesakes(self) -> dict[str, list[CaseKey]]:
+        keys = defaultdict(list)
+        for first, *_ in self.by_id.values():
+            keys[spellings(first.key)[-1]].append(first.key)
+        return keys
+
+    @cached_property
+    def _scopes(self) -> list[tuple[Selection, bool, bool]]:
+        """Each selection, whether it is of the catalogue, and whether all of its tests ran."""
+        shards: dict[tuple[Selection, bool, int], set[int]] = defaultdict(set)
+        for one in self.results:
+            selection = one.run.selection
+            index, count = selection.shard or (1, 1)
+            is_catalogue = any(case.id.startswith(CATALOGUE) for case in one.cases[:1])
+            finished = shards[replace(selection, shard=None), is_catalogue, count]
+            if one.complete and one.cases and not selection.filtered and selection.sample is None:
+                finished.add(index)
+        return [(selection, kind, len(done) == count) for (selection, kind, count), done in shards.items()]
+
+
+def machine_of(run: Run) -> Machine:
+    return Machine(run.platform, run.selection.mode, run.versions.get("torch"), tuple(run.hardware.items()))
+
+
+def telling_apart(machine: Machine, others: Iterable[Machine], device: str | None) -> Where | None:
+    """Conditions that hold on `machine` and on none of `others`, or None if there are none."""
+    where = Where()
+    for other in others:
+        if other == machine:
+            return None
+        if other.mode != machine.mode:
+            where = where._replace(modes=(machine.mode,))
+        elif machine.platform and other.platform and machine.platform != other.platform:
+            where = where._replace(platforms=(machine.platform,))
+        elif product := _own_product(machine, other, device, where.hardware):
+            where = where._replace(hardware=(product,))
+        elif machine.torch and other.torch and release_of(machine.torch) != release_of(other.torch):
+            ours, theirs = (".".join(release_of(v).split(".")[:2]) for v in (machine.torch, other.torch))
+            exact = f"=={release_of(machine.torch)}"
+            where = where._replace(torch=exact if ours == theirs or where.torch == exact else f"=={ours}.*")
+        else:
+            return None
+    return where
+
+
+def _own_product(machine: Machine, other: Machine, device: str | None, chosen: Sequence[str]) -> str | None:
+    if not any(other.products(device)):
+        return None
+    products = chosen or machine.products(device)[::-1]  # an accelerator's before the CPU's
+    return next((name for name in products if name and not has_hardware(other, device, name)), None)
+
+
+def _is_under(start: str, path: str) -> bool:
+    return start == path or start.startswith((f"{path}/", f"{path}::", f"{path}["))
+
+
+def _is_stale_notice(case: Case) -> bool:
+    """JUnit XML shows the pass of a case that was expected to fail as a failure."""
+    return bool(case.failures) and case.failures[0].message.startswith(STALE)
+
+
+def _with_a_failure(case: Case) -> Case:
+    return replace(case, failures=(Failure(case.kind or _KINDS.get(case.outcome, Kind.RAISED), ""),))

@@ -1,0 +1,183 @@
+"""What an entry pins of a failure: its type, the stable part of its message, and its size."""
+
+import math
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from enum import Enum
+from functools import lru_cache
+from typing import NamedTuple
+
+from everydevice.ledger.rules import HUGE, error_name, error_size, expectation_for
+from everydevice.model.cases import Failure, Kind
+from everydevice.model.ids import CaseKey, bare_id
+from everydevice.model.names import DEVICES, DTYPES
+from everydevice.model.signatures import normalise
+
+HEADROOM = 2.0  # `max_error` over the largest error seen, for another seed or machine
+_SPREAD = 4.0  # errors share an entry only within this factor of each other
+_MANY_NAMES = 4  # from this many, messages that differ only in a name share an entry
+_ENOUGH_LETTERS = 8  # must be left to pin after that
+_LONGEST = 160
+
+_SCALAR_TYPES = (
+    "Half BFloat16 Float Double ComplexHalf ComplexFloat ComplexDouble Byte Char Short Int Long Bool"
+)
+_CONTEXT_WORDS = frozenset({*_SCALAR_TYPES.split(), *DTYPES, *DEVICES, *map(str.upper, DEVICES)})
+_NUMBER = r"(?<![\w.])-?\d+(?:\.\d+)?(?:e[-+]?\d+)?(?!\w)"
+_WORD = r"\w+(?:(?:\.|::)\w+)*"
+_TOKEN = re.compile(rf"({_NUMBER})|({_WORD})|.")
+_MEASURED = re.compile(rf"<x>|{_NUMBER}")
+_NAMED_MISSING = re.compile(rf"({_WORD})\W{{0,3}} (?:is |op )?not (?:currently |yet )?implemented")
+_QUOTED = re.compile(rf"""['"`]({_WORD})['"`]""")
+
+
+class Pin(NamedTuple):
+    raises: str  # empty if the results do not say
+    match: str | None
+    max_error: float | None
+
+
+class _Slot(Enum):
+    CONTEXT = "a dtype or a device"
+    NAME = "of an op, a kernel or a parameter"
+
+
+class _Template(NamedTuple):
+    pieces: tuple[str | _Slot, ...]  # regular expressions, and slots
+    words: tuple[str, ...]  # what the slots hold
+
+
+def pins_for(failures: Sequence[tuple[CaseKey, Failure]]) -> list[Pin]:
+    """A pin for each failure. Those with one cause get equal pins, so that they can share an entry."""
+    sizes = [error_size(failure) for _, failure in failures]
+    shapes: dict[object, dict[int, _Template]] = defaultdict(dict)
+    for index, (key, failure) in enumerate(failures):
+        template = _template(key, failure, measured=sizes[index] is not None)
+        shapes[error_name(failure), template.pieces, sizes[index] is None][index] = template
+    pins = {}
+    for shape in shapes.values():
+        for group in _with_one_wording(shape):
+            match = _regex([shape[index] for index in group])
+            limits = _limits({size for index in group if (size := sizes[index]) is not None})
+            for index in group:
+                pins[index] = Pin(error_name(failures[index][1]), match, limits.get(sizes[index]))
+    return [pins[index] for index in range(len(failures))]
+
+
+def _template(key: CaseKey, failure: Failure, *, measured: bool) -> _Template:
+    if expectation_for(failure) != "fail":
+        return _Template((), ())  # the signal says it all
+    # In a plain assertion the numbers are the failure, and no `max_error` stands in for them.
+    exact = failure.kind is Kind.WRONG_VALUE and failure.raises is not None and not measured
+    pieces, words = _headline(failure.message, measured, exact)
+    function, _, parameters = bare_id(*key).rpartition("::")[2].partition("[")
+    own = parameters[:-1].split("-")
+    names: list[str] = []
+    if failure.kind is Kind.NOT_IMPLEMENTED:
+        names = _QUOTED.findall(failure.message[:300]) + _NAMED_MISSING.findall(failure.message[:300])
+
+    def slot_for(word: str) -> _Slot | None:
+        if word.removeprefix("torch.") in _CONTEXT_WORDS or word.lower() == key.device:
+            return _Slot.CONTEXT
+        numbered = word[-1].isdigit() and not exact
+        return (
+            _Slot.NAME if numbered or word in names or word in own or function.endswith(f"_{word}") else None
+        )
+
+    slots = [slot_for(word) if word else None for word in words]
+    return _Template(
+        tuple(slot or piece for slot, piece in zip(slots, pieces, strict=True)),
+        tuple(word for slot, word in zip(slots, words, strict=True) if slot),
+    )
+
+
+@lru_cache(maxsize=1 << 14)
+def _headline(message: str, measured: bool, exact: bool) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """The first line as regular expressions, and for each the word that it is, if it is one."""
+    lines = [line for line in message.split("\n", 20)[:20] if line.strip()]
+    if not lines:
+        return (r"\A\s*\Z" if not message.strip() else "^",), ("",)
+    # A line that ends in a colon only announces the next.
+    end = message.index(lines[0]) + len(lines[0])
+    if len(lines) > 1 and lines[0].rstrip().endswith(":"):
+        end = message.index(lines[1], end) + len(lines[1])
+    line = message[message.index(lines[0]) : end]
+    text = _stable_start(line, measured)
+    tokens = [("^", ""), *_tokens(text, exact), *[("$", "")] * (text == line)]
+    return tuple(piece for piece, _ in tokens), tuple(word for _, word in tokens)
+
+
+def _stable_start(line: str, measured: bool) -> str:
+    ends = [len(line)]
+    if (gap := line.find("...")) > 0:  # pytest shortens a value by verbosity
+        ends.append(gap)
+    if measured and (number := re.search(rf"(?<!\[){_NUMBER}|\btensor\(|\b(?:nan|inf)\b", line)):
+        # What follows describes one sample's mismatch.
+        clause = re.compile(r"[,;(]|\. |$").search(line, number.start())
+        wordy = re.search(r"[A-Za-z]{3}", line[: number.start()])
+        ends.append(number.start() if wordy or not clause else clause.start())
+    if len(line) > _LONGEST:
+        sentence, space = line.find(". ", 20, _LONGEST), line.rfind(" ", 20, _LONGEST)
+        ends.append(sentence if sentence > 0 else space if space > 0 else _LONGEST)
+    return line[: min(ends)]
+
+
+def _tokens(text: str, exact: bool) -> Iterator[tuple[str, str]]:
+    steady = set(_MEASURED.sub("0", normalise(text)).split())
+    for chunk in re.findall(r"\s+|\S+", text):
+        if chunk.isspace():
+            yield " " if chunk == " " else r"\s+", ""
+        elif _MEASURED.sub("0", chunk) not in steady:  # an address, a path, a seed, a duration
+            yield r"\S+", ""
+        else:
+            for token in _TOKEN.finditer(chunk):
+                if token[1] and not exact:
+                    yield r"\d+" if token[1].isdigit() else r"[-+.\w]+", ""
+                else:
+                    yield _escaped(token[0]), token[1] or token[2] or ""
+
+
+def _escaped(text: str) -> str:
+    """`re.escape` also escapes spaces and dashes, which is hard to read."""
+    return re.sub(r"[\\.^$*+?{}\[\]|()]", r"\\\g<0>", text)
+
+
+def _with_one_wording(shape: dict[int, _Template]) -> list[list[int]]:
+    pieces = next(iter(shape.values())).pieces
+    slots = [piece for piece in pieces if isinstance(piece, _Slot)]
+    by_names: dict[tuple[str, ...], list[int]] = defaultdict(list)
+    for index, template in shape.items():
+        names = (word for word, slot in zip(template.words, slots, strict=True) if slot is _Slot.NAME)
+        by_names[tuple(names)].append(index)
+    letters = sum(len(piece) for piece in pieces if isinstance(piece, str) and piece.isalpha())
+    if len(by_names) >= _MANY_NAMES and letters >= _ENOUGH_LETTERS:
+        return [list(shape)]
+    return list(by_names.values())
+
+
+def _regex(templates: list[_Template]) -> str | None:
+    columns = iter(zip(*{template.words for template in templates}, strict=True))
+
+    def filled(words: tuple[str, ...]) -> str:
+        return _escaped(words[0]) if len(set(words)) == 1 else r"\S+"
+
+    regex = "".join(p if isinstance(p, str) else filled(next(columns)) for p in templates[0].pieces)
+    return regex or None
+
+
+def _limits(sizes: set[float]) -> dict[float | None, float]:
+    """For each size, the `max_error` of its cluster."""
+    limits: dict[float | None, float] = {}
+    largest = math.inf
+    for size in sorted(sizes, reverse=True):
+        if size * _SPREAD < largest:
+            largest = size
+        limits[size] = _rounded_up(largest * HEADROOM) if 0 < largest < HUGE / HEADROOM else max(largest, 0)
+    return limits
+
+
+def _rounded_up(value: float) -> float:
+    """To one significant digit."""
+    digits, exponent = f"{value:e}".split("e")
+    return float(f"{math.ceil(float(digits))}e{exponent}")

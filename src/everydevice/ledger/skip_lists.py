@@ -1,0 +1,189 @@
+"""Readers of other tools' skip lists."""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from everydevice.errors import UsageError
+from everydevice.ledger.factoring import Box
+from everydevice.ledger.file import decoded, read_bytes
+from everydevice.ledger.importing import Item, Unused
+from everydevice.ledger.patterns import escape, normalised, twin
+from everydevice.ledger.schema import PLATFORMS, platform_name
+from everydevice.model.ids import OUT_OF_TREE, bare_id, split_dtypes, split_generated
+from everydevice.model.names import DEVICES
+
+_LINK = re.compile(r"https?://[^\s<>\"']*[^\s<>\"'.,;:)\]]")
+_DISABLED = re.compile(r"\s*(test\S*)\s+\(([^\s()]+)\)\s*")
+_ID = re.compile(r"(?:[^\[#:]|:[\\/])+?(?:\.py|/)|(?:[^\[#:]|:[\\/])+(?:::[^\s\[#:]+)+(?:\[.*\])?")
+_NO_CONDITION = ("asan", "slow", "dynamo", "dynamo_wrapped")  # ways of running PyTorch's own CI
+_LONGEST_LINE = 10_000
+
+
+def read_pytorch(path: Path) -> Iterator[Item | Unused]:
+    """PyTorch's disabled tests: `{"test_add (__main__.TestFoo)": [issue, [platform, ...]]}`."""
+    listed = _json_object(path, "PyTorch's disabled-tests JSON")
+    names = {name: _unittest_id(name) for name in listed}
+    keys = {test_id: split_generated(test_id) for test_id in names.values() if test_id}
+    # A process has one out-of-tree backend. Any other word in its place is part of a test's name.
+    backends = Counter(key.device for key in keys.values() if key.device and OUT_OF_TREE in key.id)
+    devices = {*DEVICES, *(name for name, _ in backends.most_common(1))}
+    for name, value in listed.items():
+        test_id = names[name]
+        if test_id is None:
+            yield Unused(name, 'it is not of the form "test_name (module.Class)"')
+            continue
+        match value:
+            case [str() | None as note, list() as tags] if all(isinstance(tag, str) for tag in tags):
+                key = keys[test_id]
+                device = key.device if key.device in devices else None
+                yield from _disabled(name, test_id, device, note or "", [tag.strip() for tag in tags])
+            case _:
+                yield Unused(name, "its value is not [issue, [platform, ...]]")
+
+
+def _unittest_id(name: str) -> str | None:
+    found = _DISABLED.fullmatch(name)
+    if not found or re.match(r"__main__[^.]", found[2]):
+        return None
+    # A generated class's name may hold dots, and a module's starts in lower case.
+    parts = found[2].removesuffix(f".{found[1]}").split(".")
+    first = next((place for place, part in enumerate(parts) if part[:1].isupper()), len(parts) - 1)
+    return f"*::{escape('.'.join(parts[first:]))}::{escape(found[1])}"
+
+
+def _disabled(
+    name: str, test_id: str, device: str | None, note: str, tags: list[str]
+) -> Iterator[Item | Unused]:
+    box = _generated_box(test_id, device)
+    remarks = [tag for tag in tags if " " in tag]  # a comment, put where platforms go
+    tags = [tag for tag in tags if tag and " " not in tag]
+    boxes = [] if tags else [box]
+    for tag in tags:
+        word = platform_name(tag.lower())
+        if word in _NO_CONDITION:
+            yield Unused(name, f"no condition stands for the platform {tag!r}", is_fault=False)
+        elif word in PLATFORMS:
+            boxes.append(box._replace(platforms=(word,)))
+        elif word == "inductor":
+            boxes.append(box._replace(modes=(word,)))
+        elif word in box.devices or word == device or (word, device) == ("rocm", "cuda"):
+            boxes.append(box._replace(devices=(word,)))
+        else:
+            boxes.append(box._replace(hardware=(word if word in DEVICES else tag,)))
+    if boxes:
+        yield Item(name, tuple(boxes), "skip", *_reason_and_link([note, *remarks]))
+
+
+def _generated_box(test_id: str, device: str | None) -> Box:
+    """Tests that differ only in their dtype get one name, so that they can share an entry."""
+    owner, _, method = test_id.rpartition("::")
+    dtypes = split_dtypes(method)[1]
+    if device is None and not dtypes:
+        # As in PyTorch, "test_add (TestFooCUDA)" stands for test_add_cuda in every dtype.
+        device = next((name for name in ("cpu", "cuda", "xpu", "mps") if owner.endswith(name.upper())), None)
+        if device is None or method.endswith(f"_{device}"):
+            return Box((test_id,))
+        bare = bare_id(f"{test_id}_{device}", device, None, None)
+        return Box((bare,), _torch_devices(device))
+    if device is None or len(dtypes) != 1:
+        return Box((test_id,))
+    return Box((bare_id(test_id, device, dtypes[0], None),), _torch_devices(device), dtypes)
+
+
+def _torch_devices(device: str) -> tuple[str, ...]:
+    return ("cuda", "rocm") if device == "cuda" else (device,)
+
+
+def read_optests(path: Path) -> Iterator[Item | Unused]:
+    """The failures_dict.json of `torch.testing._internal.optests`."""
+    document = _json_object(path, "opcheck's failures_dict.json")
+    operators = document.get("data")
+    if not isinstance(operators, dict):
+        raise UsageError(f'{path}: not opcheck\'s failures_dict.json, which has a "data" object.')
+    if document.get("_version", 1) != 1:
+        raise UsageError(f"{path}: version {document['_version']!r} of this format is unknown; 1 is known.")
+    for operator, tests in operators.items():
+        if not isinstance(tests, dict):
+            yield Unused(operator, "its value is not an object of tests")
+            continue
+        for test, value in tests.items():
+            name = f"{operator}: {test}"
+            status = value.get("status") if isinstance(value, dict) else None
+            if status == "xsuccess":
+                yield Unused(name, "xsuccess is no failure", is_fault=False)
+            elif status not in ("xfail", "skip"):
+                yield Unused(name, f"its status is {status!r}, not xfail, skip or xsuccess")
+            elif not re.fullmatch(r"\w+\.\S+", test):
+                yield Unused(name, 'it is not of the form "Class.test_name"')
+            else:
+                box = Box((f"*::{escape(test.replace('.', '::', 1))}",))
+                comment = _reason_and_link([str(value.get("comment") or "")])
+                yield Item(name, (box,), "skip" if status == "skip" else "fail", *comment)
+
+
+def read_ids(path: Path) -> Iterator[Item | Unused]:
+    """A pytest id to a line. A comment is the reason of the ids under it, up to the next blank line."""
+    comment: list[str] = []
+    pending: list[str] = []  # comment lines that no id has followed yet
+    for number, line in enumerate(decoded(read_bytes(path), path).split("\n"), start=1):
+        line = line.strip()
+        if not line:
+            comment, pending = [], []
+        elif line.startswith("#"):
+            text = line.lstrip("# \t")
+            # The comment on top of an id that is commented out is that id's alone.
+            is_id = " " not in text.partition("[")[0] and ".py::" in text
+            pending = [] if is_id else [*pending, text]
+        else:
+            comment, pending = pending or comment, []
+            test_id, remark = _id_and_remark(line)
+            if test_id is None:
+                yield Unused(f"line {number}: {line[:200]}", "it is not a pytest id")
+            else:
+                yield Item(
+                    test_id, (Box(_selected_by(test_id)),), "fail", *_reason_and_link(remark or comment)
+                )
+
+
+def _id_and_remark(line: str) -> tuple[str | None, list[str]]:
+    """Also reads pytest's own summary lines, such as `FAILED test_a.py::test_b - ValueError`."""
+    if len(line) > _LONGEST_LINE:
+        return None, []
+    line = re.sub(r"^(?:FAILED|ERROR|XFAIL)\s+", "", line)
+    for gap in re.finditer(r"\s+#\s*|\s+-\s+|$", line):
+        test_id, remark = line[: gap.start()], line[gap.end() :]
+        if _ID.fullmatch(test_id):
+            return normalised(test_id), [remark] if remark else []
+    return None, []
+
+
+def _selected_by(test_id: str) -> tuple[str, ...]:
+    """As on pytest's command line, an id selects all that is under it."""
+    name, bracket, parameters = test_id.partition("[")
+    if bracket or "*" in name:
+        return (name + bracket + escape(parameters),)
+    if name.endswith("/"):
+        return (f"{name}*",)
+    if "::" not in name or name.rpartition("::")[2][0].isupper():
+        return (f"{name}::*",)
+    return (name, twin(name))
+
+
+def _reason_and_link(lines: list[str]) -> tuple[str | None, str | None]:
+    text = " ".join(" ".join(lines).split())
+    link = _LINK.search(text)
+    return text or None, link[0] if link else None
+
+
+def _json_object(path: Path, what: str) -> dict[str, Any]:
+    try:
+        document = json.loads(decoded(read_bytes(path), path))
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"{path}: not {what}: {error}") from None
+    if not isinstance(document, dict):
+        raise UsageError(f"{path}: not {what}, which is one JSON object.")
+    return document
