@@ -56,7 +56,8 @@ class _Numbers(_Sized, _comparison.NumberPair):
 
 
 def _is_plain(tensor: Tensor) -> bool:
-    return type(tensor) in PLAIN_TYPES and tensor.layout == torch.strided and not tensor.is_nested
+    is_dense = tensor.layout == torch.strided and not tensor.is_nested
+    return type(tensor) in PLAIN_TYPES and is_dense and tensor.dtype != torch.float4_e2m1fn_x2  # packed
 
 
 class _Tensors(_comparison.TensorLikePair):
