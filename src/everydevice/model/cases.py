@@ -50,6 +50,7 @@ class Failure(Struct, frozen=True, omit_defaults=True):
     bases: tuple[str, ...] = ()  # the names of the exception's base classes
     sample: str | None = None  # the kind of sample, such as "empty" or "transposed"
     error: float | None = None  # a mismatch's size, relative to the expected values; always finite
+    teardown: bool = False  # raised in teardown, which no expectation excuses
 
 
 class CaseFailure(AssertionError):
@@ -81,6 +82,7 @@ class Case(Struct, frozen=True, kw_only=True, tag="case", gc=False):
     left_out: int | None = None
     notes: tuple[str, ...] = ()  # limits of what was checked
     expected: Expect | None = None  # by the ledger or a mark
+    marked: bool = False  # the expectation is a mark in the test's code, not a ledger entry
     known: bool = False  # it failed, and the expectation covers every failure
     reason: str | None = None  # for the expectation or the skip
     issue: str | None = None

@@ -38,4 +38,7 @@ def failure_of(error: BaseException) -> Failure:
 def failures_of(error: BaseException) -> tuple[Failure, ...]:
     if isinstance(error, CaseFailure) and error.failures:
         return error.failures
+    cause = error.__cause__
+    if type(error) is Exception and cause is not None and text_of(error).startswith(text_of(cause)):
+        error = cause  # PyTorch's @ops wraps each error, to name its sample
     return (failure_of(error),)

@@ -38,5 +38,7 @@ class _Evidence:
             evidence_of(report).update(item.stash[EXTRA])
             del item.stash[EXTRA]
         if call.excinfo is not None and report.failed:
-            evidence_of(report)["failures"] = encodable(msgspec.to_builtins(failures_of(call.excinfo.value)))
+            in_teardown = call.when == "teardown"
+            failures = [msgspec.structs.replace(f, teardown=in_teardown) for f in failures_of(call.excinfo.value)]
+            evidence_of(report)["failures"] = encodable(msgspec.to_builtins(failures))
         return report
