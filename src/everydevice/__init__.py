@@ -13,6 +13,7 @@ _HOMES = {
     "call": "samples.spec",
     "devices": "plugin.marks",
     "dtypes": "plugin.marks",
+    "error": "suites.keywords",
     "module_suite": "suites.modules",
     "op_suite": "suites.ops",
     "size": "samples.spec",

@@ -39,6 +39,8 @@ class _Evidence:
             del item.stash[EXTRA]
         if call.excinfo is not None and report.failed:
             in_teardown = call.when == "teardown"
-            failures = [msgspec.structs.replace(f, teardown=in_teardown) for f in failures_of(call.excinfo.value)]
+            failures = [
+                msgspec.structs.replace(f, teardown=in_teardown) for f in failures_of(call.excinfo.value)
+            ]
             evidence_of(report)["failures"] = encodable(msgspec.to_builtins(failures))
         return report

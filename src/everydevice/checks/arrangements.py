@@ -1,0 +1,76 @@
+"""The ways to lay out a sample's tensors: one at a time, then all at once."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from everydevice.checks.trial import Trial
+from everydevice.samples.layouts import LAYOUTS, Layout, Placed, copy_to, lay_out
+
+_MOST_ALONE = 6  # of a long list of tensors, the first few stand for the rest
+
+
+@dataclass(frozen=True)
+class Arrangement:
+    layout: Layout
+    indices: Sequence[int]
+    description: str
+
+    def trial_for(self, trial: Trial) -> Trial:
+        """A stride of 0 can hold only repeated values, so it has a sample of its own."""
+        if not self.layout.repeats:
+            return trial
+        slots = trial.sample.slots
+        return trial.on(
+            trial.sample.with_values({i: self.layout.holdable(slots[i].values) for i in self.indices})
+        )
+
+    def place(self, trial: Trial, device: torch.device) -> tuple[list[Tensor], dict[int, Placed]]:
+        slots = trial.sample.slots
+        placed = {index: lay_out(slots[index].values, self.layout, device) for index in self.indices}
+        return [
+            placed[i].tensor if i in placed else copy_to(s.values, device) for i, s in enumerate(slots)
+        ], placed
+
+
+def arrangements(trial: Trial) -> Iterator[Arrangement]:
+    sample = trial.sample
+    mutated = trial.bench.mutated(sample)
+    for layout in layouts_for(trial):
+        indices = [
+            index
+            for index, slot in enumerate(sample.slots)
+            if _fits(trial, layout, slot.values)
+            and not (layout.repeats and (index in mutated or not slot.free))
+            # A module lays out its own parameters, except for .to(memory_format=...).
+            and (not slot.is_state or layout.name == "channels_last")
+        ]
+        for index in indices[:_MOST_ALONE]:
+            yield Arrangement(layout, [index], f"{sample.slots[index].name} {_phrase(layout)}")
+        if len(indices) > 1:
+            yield Arrangement(layout, indices, f"every tensor {_phrase(layout)}")
+
+
+def layouts_for(trial: Trial) -> list[Layout]:
+    return [layout for layout in LAYOUTS if not trial.skips(layout.name)]
+
+
+def laid_out_results(trial: Trial, results: Mapping[str, Tensor]) -> Iterator[tuple[Layout, list[str]]]:
+    """Each layout, with the results' labels for which it is not just contiguous."""
+    for layout in layouts_for(trial):
+        if labels := [label for label, tensor in results.items() if _fits(trial, layout, tensor)]:
+            yield layout, labels
+
+
+def _fits(trial: Trial, layout: Layout, tensor: Tensor) -> bool:
+    if tensor.layout is not torch.strided or (
+        layout.neg and not tensor.is_complex() and not trial.subject.real_neg_bit
+    ):
+        return False
+    return layout.changes(tensor.shape, tensor.dtype)
+
+
+def _phrase(layout: Layout) -> str:
+    return f"in layout {layout.name!r}"

@@ -1,0 +1,136 @@
+"""One subject on one device: what its samples and checks share."""
+
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from everydevice.backends.device import Device
+from everydevice.checks.calls import Values, labelled, on_host
+from everydevice.checks.oracle import Oracle, OutOfDomain, Route, home_of
+from everydevice.checks.subject import Invoke, Subject
+from everydevice.checks.torch_private import Observed, Operator
+from everydevice.samples.layouts import copy_to, span
+from everydevice.samples.nest import leaves
+from everydevice.samples.recipes import reseed
+from everydevice.samples.sample import Sample, Source
+
+
+class SubjectRaised(Exception):
+    """The code under test raised the cause. Any other exception is the checks' own fault."""
+
+
+class NotApplicable(Exception):
+    """The check says nothing about this subject, for this reason."""
+
+
+def _ignore(kind: str, description: str) -> None:
+    pass
+
+
+@dataclass
+class Bench:
+    subject: Subject
+    device: Device
+    dtype: torch.dtype
+    seed: int = 0
+    announce: Callable[[str, str], None] = _ignore  # told of each sample first, in case it crashes
+    slowest_call: float = 0
+    runs_on_cpu: bool = True
+    has_backward: bool = False  # on some sample so far
+    verified_dtypes: set[tuple[str, torch.dtype, torch.dtype]] = field(default_factory=set)
+    first_calls: dict[Sample, Values] = field(default_factory=dict)  # made while choosing samples
+
+    @cached_property
+    def source(self) -> Source:
+        return self.subject.source(self.dtype, self.seed, self)
+
+    @cached_property
+    def home(self) -> torch.device:
+        return home_of(self.subject)
+
+    def in_dtype(self, dtype: torch.dtype) -> "Bench":
+        return Bench(self.subject, self.device, dtype, self.seed, self.announce)
+
+    def place(self, sample: Sample) -> list[Tensor]:
+        return [copy_to(slot.values, self.device.torch_device) for slot in sample.slots]
+
+    def mutated(self, sample: Sample) -> list[int]:
+        return [index for index, slot in enumerate(sample.slots) if self.subject.mutates(sample, slot)]
+
+    def reseed(self, seed: int) -> None:
+        reseed(seed)
+        self.device.seed(seed)
+
+    def call(
+        self, sample: Sample, tensors: Sequence[Tensor], invoke: Invoke | None = None, *, seeded: bool = True
+    ) -> Values:
+        if seeded and self.subject.is_random(sample):
+            self.reseed(sample.seed)
+        run = invoke or self.subject.invoke
+        returned = self.guarded(lambda: run(sample, tensors, self.device.torch_device, sample.dtype))
+        return labelled(returned, sample, tensors, self.mutated(sample))
+
+    def guarded(self, action: Callable[[], Any]) -> Any:
+        """Run the user's code, and wait for the device."""
+        start = time.perf_counter()
+        try:
+            result = action()
+            self.device.synchronize()
+        except Exception as error:
+            raise SubjectRaised from error
+        self.slowest_call = max(self.slowest_call, time.perf_counter() - start)
+        return result
+
+    def snapshot(self, values: Values) -> Values:
+        """Copies on the CPU, which later calls cannot change. A tracing device computes only now."""
+        copies: Values = self.guarded(lambda: {label: on_host(v, copy=True) for label, v in values.items()})
+        return copies
+
+    def oracle(self, sample: Sample) -> Oracle:
+        """Raises OutOfDomain. The reference runs once for each sample."""
+        if Oracle not in sample.memo:
+            start = time.perf_counter()
+            try:
+                sample.memo[Oracle] = Oracle(self.subject, sample, self.device.torch_device, self.home)
+            except OutOfDomain as error:
+                sample.memo[Oracle] = error
+            sample.memo["seconds"] = time.perf_counter() - start
+        self.slowest_call = max(self.slowest_call, sample.memo["seconds"])
+        found: Oracle | OutOfDomain = sample.memo[Oracle]
+        if isinstance(found, OutOfDomain):
+            raise OutOfDomain from found.__cause__
+        return found
+
+    def grade(self, sample: Sample) -> int:
+        self.announce(sample.kind, sample.name)
+        if self.subject.reference is None and Oracle not in sample.memo:
+            # The oracle is the subject itself, and must not use up its very first call.
+            with suppress(SubjectRaised):
+                self.first_calls[sample] = self.call(sample, self.place(sample))
+        try:
+            return 1 + self.oracle(sample).is_finite
+        except OutOfDomain:
+            return 0
+
+    def largest_tensor(self, sample: Sample) -> int:
+        self.announce(sample.kind, sample.name)
+        largest = sample.elements
+
+        def observe(op: Operator, args: Any, kwargs: Any, result: Any) -> Any:
+            nonlocal largest
+            for _, leaf in leaves(result, ""):
+                if isinstance(leaf, Tensor) and leaf.layout is torch.strided:
+                    largest = max(largest, min(leaf.numel(), span(leaf.shape, leaf.stride())))
+            return result
+
+        subject = self.subject
+        route = Route(subject.reference or subject.eager or subject.invoke, self.home, torch.float32)
+        with suppress(Exception), Observed(observe):  # what was made before an error still counts
+            route.invoke(sample, route.place(sample), route.device, route.dtype_for(sample.dtype))
+        return largest

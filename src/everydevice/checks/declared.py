@@ -1,0 +1,145 @@
+"""Checks of what a suite declares: `dtypes`, `memory_format` and `autocast`."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from everydevice.checks.bench import Bench, NotApplicable, SubjectRaised
+from everydevice.checks.calls import AFTER, differentiable_labels
+from everydevice.checks.oracle import Oracle, Question
+from everydevice.checks.trial import Trial
+from everydevice.model.cases import Kind
+from everydevice.samples.layouts import CHANNELS_LAST, copy_to, dense_strides, lay_out, telling_strides
+from everydevice.samples.recipes import InputsRaised
+from everydevice.samples.sample import Breadth, Sample, dtype_name, is_inexact
+
+_SAMPLES_FOR_A_CLAIM = 8
+
+
+def dtypes(trial: Trial) -> None:
+    """The dtypes claimed, forward and backward, are exactly those that work."""
+    assert trial.subject.claims is not None
+    claims = trial.subject.claims(trial.device.name, trial.bench.dtype)
+    if claims is None:
+        raise NotApplicable(f"no dtypes are claimed for {trial.device.name}")
+    if trial.sample.name != next(_first_samples(trial.bench), trial.sample).name:
+        raise NotApplicable("")
+    for name in (dtype_name(trial.bench.dtype), *claims.others):
+        bench = (
+            trial.bench
+            if name == dtype_name(trial.bench.dtype)
+            else trial.bench.in_dtype(getattr(torch, name))
+        )
+        try:
+            trials = [Trial(bench, sample, trial.log) for sample in _first_samples(bench)]
+        except InputsRaised:
+            trial.log.notes[f"`inputs` cannot be built in {name}"] = None
+            continue
+        if trials and not trial.skips(name):
+            with trial.variant(name, f"dtype {name}"):
+                works = _holds(trials, name in claims.forward, name, backward=False)
+                if works and claims.backward is not None and is_inexact(bench.dtype):
+                    _holds(trials, name in claims.backward, f"the backward in {name}", backward=True)
+
+
+def _first_samples(bench: Bench) -> Iterator[Sample]:
+    samples = (s for s in bench.source.samples(Breadth.BASE) if isinstance(s, Sample))
+    return (sample for sample, _ in zip(samples, range(_SAMPLES_FOR_A_CLAIM), strict=False))
+
+
+def _holds(trials: Sequence[Trial], claimed: bool, what: str, *, backward: bool) -> bool:
+    """A claim holds if some sample works, and a denial if some sample does not."""
+    errors: list[tuple[Trial, SubjectRaised]] = []
+    absent = 0
+    for trial in trials:
+        try:
+            trial.bench.snapshot(trial.backward(trial.forward()) if backward else trial.call())
+        except SubjectRaised as error:
+            errors.append((trial, error))
+        except NotApplicable:
+            absent += 1
+    first = trials[0]
+    first.log.informative = True
+    if claimed and errors and len(errors) + absent == len(trials):
+        errors[0][0].report_raised(errors[0][1])
+    elif claimed and absent == len(trials) and not first.subject.trusts_itself:
+        first.fail(Kind.NOT_IMPLEMENTED, what, "is claimed, but no output has a gradient function")
+    elif not claimed and not errors and not absent:
+        first.fail(Kind.MISSING_ERROR, what, "works, but is not claimed")
+    return claimed and len(errors) < len(trials)
+
+
+def memory_format(trial: Trial) -> None:
+    """channels_last is kept."""
+    slots, device = trial.sample.slots, trial.device.torch_device
+    images = [i for i, slot in enumerate(slots) if _tells_formats_apart(slot.values)]
+    if not images or slots[images[0]].is_state:
+        raise NotApplicable("no input has 4 or 5 dimensions, with several channels and pixels")
+    plain, rank = trial.plain, slots[images[0]].values.dim()
+    with trial.variant(CHANNELS_LAST.name, "every image in channels_last"):
+        tensors = [
+            lay_out(s.values, CHANNELS_LAST, device).tensor if i in images else copy_to(s.values, device)
+            for i, s in enumerate(slots)
+        ]
+        values = trial.call(tensors)
+        for label, value in values.items():
+            if (
+                isinstance(value, Tensor)
+                and value.dim() == rank
+                and _tells_formats_apart(value)
+                and not label.endswith(AFTER)
+            ):
+                trial.saw({label: plain.get(label)})
+                if not _has_strides(value, CHANNELS_LAST.strides(value.shape)):
+                    trial.fail(
+                        Kind.WRONG_METADATA,
+                        label,
+                        "is not channels_last, though the input is",
+                        f"shape {list(value.shape)}, strides {value.stride()}",
+                    )
+
+
+def _tells_formats_apart(tensor: Tensor) -> bool:
+    if tensor.dim() not in (4, 5) or not tensor.numel() or tensor.layout is not torch.strided:
+        return False
+    pairs = zip(
+        tensor.shape, dense_strides(tensor.shape), CHANNELS_LAST.strides(tensor.shape) or (), strict=True
+    )
+    return any(size > 1 and one != other for size, one, other in pairs)
+
+
+def _has_strides(tensor: Tensor, strides: Any) -> bool:
+    return all(own in (None, due) for own, due in zip(telling_strides(tensor), strides, strict=True))
+
+
+def autocast(trial: Trial) -> None:
+    """Float32 parameters work under 16-bit autocast, with the backward outside it."""
+    if trial.bench.dtype is torch.float32:  # the suite has no 16-bit case
+        bench = trial.bench.in_dtype(torch.bfloat16)
+        trial = Trial(bench, bench.source.named(trial.sample.name), trial.log)
+    sample, kind = trial.sample, trial.device.torch_device.type
+    if not torch.amp.is_autocast_available(kind):
+        raise NotApplicable(f"{trial.device.name} has no autocast")
+    question = Question(autocast=sample.dtype)
+    oracle = Oracle(trial.subject, sample, trial.device.torch_device, trial.bench.home, question)
+    floats = [i for i, slot in enumerate(sample.slots) if slot.values.dtype is sample.dtype]
+    activations = [i for i in floats if not sample.slots[i].is_state][:1]
+    for narrow in ([], activations) if activations and len(floats) > 1 else ([],):
+        names = "".join(f" but {sample.slots[i].name}" for i in narrow)
+        with trial.variant(None, f"{dtype_name(sample.dtype)} autocast, and every tensor{names} in float32"):
+            tensors = [
+                t.float() if i in floats and i not in narrow else t for i, t in enumerate(trial.place())
+            ]
+            with torch.autocast(kind, sample.dtype):
+                values = trial.call(tensors)
+            trial.expect(values, oracle, dtypes=False)
+            if trial.wanted and not trial.log.findings:
+                with torch.autocast(kind, sample.dtype):
+                    forward = trial.forward([tensor.clone() for tensor in tensors])
+                if differentiable_labels(forward.values):
+                    gradients = trial.backward(forward)
+                    trial.expect(
+                        gradients, trial.gradient_oracle(forward, autocast=sample.dtype), dtypes=False
+                    )

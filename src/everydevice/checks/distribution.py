@@ -1,0 +1,80 @@
+"""A random op's values cannot equal the reference's, but their moments over many calls can."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+
+from everydevice.checks.calls import Values, as_array, as_tensor, labelled
+from everydevice.checks.judging import aligned, precision_of
+from everydevice.checks.oracle import Route
+from everydevice.checks.trial import Trial
+from everydevice.compare.mismatch import UNBOUNDED
+from everydevice.compare.rule import Array
+from everydevice.model.cases import Kind
+
+_CALLS = 48
+_SIGMAS = 8  # standard errors; Student's t passes this less than once in 10**9 tries
+_KINDS = ("base", "positive", "shifted")
+_MOMENTS = ("mean", "mean magnitude", "share of zeros", "mean along the input", "lag-1 product")
+
+
+def compare(trial: Trial) -> None:
+    sample, oracle, bench = trial.sample, trial.oracle, trial.bench
+    if sample.kind not in _KINDS:
+        trial.saw(oracle.exact)
+        return
+    # In the test dtype, as bounds and rounding shape the distribution.
+    route = Route(oracle.route.invoke, oracle.route.device, None) if oracle.rounded else oracle.route
+    mutated = bench.mutated(sample)
+
+    def by_reference() -> Values:
+        tensors = route.place(sample)
+        return labelled(
+            route.invoke(sample, tensors, route.device, route.dtype_for(sample.dtype)),
+            sample,
+            tensors,
+            mutated,
+        )
+
+    bench.reseed(sample.seed)
+    own = _moments(trial, lambda: aligned(bench.call(sample, trial.place(), seeded=False), oracle.exact))
+    due = _moments(trial, by_reference)
+    for label in own.keys() & due.keys() & oracle.exact.keys():
+        gaps = np.abs(own[label].mean(0) - due[label].mean(0))
+        spread = np.sqrt((own[label].var(0) + due[label].var(0)) / _CALLS)
+        eps = precision_of(torch.float32, sample, trial.subject)
+        allowed = _SIGMAS * spread + max(4 * eps, 1e-4) * np.abs(due[label]).mean(0).max()
+        allowed[2] += 4 * eps  # a narrow dtype rounds some draws to 0
+        for index in np.flatnonzero(gaps > allowed)[:1]:
+            detail = f"over {_CALLS} calls it is {own[label].mean(0)[index]:.5g}, but the reference's is {due[label].mean(0)[index]:.5g}"
+            error = float(gaps[index] / max(np.abs(due[label].mean(0)).max(), gaps[index]))
+            trial.fail(
+                Kind.WRONG_VALUE,
+                label,
+                f"the {_MOMENTS[index]} differs from the reference",
+                detail,
+                error=error,
+            )
+        trial.log.informative |= bool(np.isfinite(gaps).all() and due[label].any())
+        if np.isfinite(due[label]).all() and not np.isfinite(own[label]).all():
+            trial.fail(
+                Kind.WRONG_VALUE, label, "holds NaN or inf, but the reference's does not", error=UNBOUNDED
+            )
+
+
+def _moments(trial: Trial, call: Callable[[], Values]) -> dict[str, Array]:
+    """For each output, a row of moments for each call."""
+    first = as_array(trial.sample.slots[0].values).real if trial.sample.slots else np.zeros(0)
+    rows: dict[str, list[list[float]]] = {}
+    for _ in range(_CALLS):
+        for label, value in call().items():
+            tensor = as_tensor(value)
+            if tensor is not None and tensor.numel():
+                y = as_array(tensor).real.astype(float)
+                along = (y * np.sign(first)).mean() if y.shape == first.shape else 0
+                lagged = np.sqrt(np.abs(y * np.roll(y, 1))).mean()
+                rows.setdefault(label, []).append(
+                    [y.mean(), np.abs(y).mean(), (y == 0).mean(), along, lagged]
+                )
+    return {label: np.array(moments) for label, moments in rows.items()}

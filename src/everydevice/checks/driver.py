@@ -1,0 +1,161 @@
+"""Runs one check over its samples, and shrinks what fails."""
+
+import os
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+
+import torch
+
+from everydevice.backends.state import GlobalSettings
+from everydevice.backends.torch_private import set_cudnn_tf32
+from everydevice.checks.bench import Bench, NotApplicable, SubjectRaised
+from everydevice.checks.findings import Finding, by_cause, failures_of, raised, render
+from everydevice.checks.judging import Difference
+from everydevice.checks.oracle import OutOfDomain
+from everydevice.checks.table import CHECKS, Check
+from everydevice.checks.trial import Log, Trial
+from everydevice.model.cases import CaseFailure, Failure, Kind
+from everydevice.samples.sample import LeftOut, Sample
+
+_SHRINK_SECONDS = 3
+_SHRUNK_CAUSES = 3
+_NEVER_THE_DOMAIN = (NameError, ImportError)
+_OUTSIDE = "outside the reference's domain"
+_VACUOUS = "with nothing to compare, or where all zeros would pass"
+
+
+@dataclass
+class Report:
+    """What became of one check."""
+
+    judged: int = 0
+    left_out: Counter[str] = field(default_factory=Counter)
+    informative: bool = False
+    findings: list[Finding] = field(default_factory=list)
+    groups: list[list[Finding]] = field(default_factory=list)  # by cause, each led by its shrunk sample
+    notes: dict[str, None] = field(default_factory=dict)
+    hints: dict[str, None] = field(default_factory=dict)
+    not_applicable: str | None = None
+    first_rejection: str | None = None
+
+    @property
+    def why_inconclusive(self) -> str:
+        reasons = ", ".join(f"{count} {reason}" for reason, count in self.left_out.items())
+        cause = f"; the first was {self.first_rejection}" if self.first_rejection else ""
+        return f"no sample could be judged: {reasons or 'there were only empty ones'}{cause}"
+
+    def failure(self, rerun: Callable[[Sample], str] | None = None) -> CaseFailure:
+        text = render(self.groups, self.judged, self.hints, rerun)
+        return CaseFailure(text, failures_of(self.findings))
+
+
+def run_check(
+    bench: Bench, name: str, *, only: str | None = None, skipped_kinds: frozenset[str] = frozenset()
+) -> Report:
+    check, report = CHECKS[name], Report()
+    with _full_precision(bench), torch.enable_grad():
+        for sample in check.choose(bench, only):
+            if isinstance(sample, LeftOut):
+                report.left_out[sample.reason] += 1
+            elif sample.kind in skipped_kinds:
+                report.left_out[f"of kind {sample.kind}, skipped by a rule"] += 1
+            else:
+                _try(check, Trial(bench, sample, Log(skipped_kinds)), report)
+        report.groups = by_cause(report.findings)
+        for group in report.groups[: 0 if only else _SHRUNK_CAUSES]:
+            group.insert(0, _shrunk(check, bench, group[0], skipped_kinds))
+        if report.findings:
+            report.hints.update(dict.fromkeys(_hints(bench, report.findings[0].sample)))
+    if report.informative or report.findings:
+        if report.not_applicable:
+            report.notes[f"not checked on some samples: {report.not_applicable}"] = None
+        report.not_applicable = None
+    for reason in report.left_out:
+        if "budget" in reason or "raises" in reason or "memory" in reason or "rule" in reason:
+            report.notes[f"samples left out: {reason}"] = None
+    return report
+
+
+def _try(check: Check, trial: Trial, report: Report) -> None:
+    sample, log = trial.sample, trial.log
+    trial.bench.announce(sample.kind, sample.name)
+    trial.bench.slowest_call = 0
+    reason = _VACUOUS
+    try:
+        check.run(trial)
+    except SubjectRaised as error:
+        trial.report_raised(error)
+    except NotApplicable as error:
+        report.not_applicable = report.not_applicable or str(error)
+        reason = "to which the check does not apply"
+    except OutOfDomain as error:
+        assert error.__cause__ is not None
+        failure, frames = raised(error.__cause__)
+        if isinstance(error.__cause__, _NEVER_THE_DOMAIN):
+            broken = Failure(Kind.REFERENCE_FAILS, failure.message, failure.raises, failure.bases)
+            trial.report(Difference("the reference", broken, tuple(frames)))
+        report.first_rejection = report.first_rejection or f"{failure.raises}: {failure.message:.300}"
+        reason = _OUTSIDE
+    is_empty = any(not slot.values.numel() for slot in sample.slots)
+    if log.findings or log.informative or (is_empty and reason is _VACUOUS):
+        report.judged += 1
+    elif not log.left_out:
+        report.left_out[reason] += 1
+    report.informative |= log.informative
+    report.findings += log.findings
+    report.left_out += log.left_out
+    report.notes |= log.notes
+    report.hints |= log.hints
+
+
+def _shrunk(check: Check, bench: Bench, finding: Finding, skipped_kinds: frozenset[str]) -> Finding:
+    deadline = time.monotonic() + _SHRINK_SECONDS
+    tried: set[str] = set()
+
+    def first_failing(samples: Iterable[Sample]) -> Finding | None:
+        for sample in samples:
+            if time.monotonic() > deadline:
+                break
+            if sample.name not in tried:
+                tried.add(sample.name)
+                report = Report()
+                _try(check, Trial(bench, sample, Log(skipped_kinds)), report)
+                for found in report.findings:
+                    if found.cause == finding.cause and found.variant == finding.variant:
+                        return found
+        return None
+
+    while check.shrinks and (smaller := first_failing(bench.source.smaller(finding.sample))):
+        finding = smaller
+    return finding
+
+
+def _hints(bench: Bench, sample: Sample) -> Iterator[str]:
+    if bench.device.holds_values and not bench.subject.is_random(sample):
+        state = torch.get_rng_state()
+        with suppress(SubjectRaised):
+            bench.call(sample, bench.place(sample))
+        if not torch.equal(state, torch.get_rng_state()):
+            yield "it draws random numbers. If it is meant to, declare random=True."
+
+
+@contextmanager
+def _full_precision(bench: Bench) -> Iterator[None]:
+    """cuDNN and Triton's `tl.dot` round float32 to TF32 by default."""
+    if bench.device.torch_device.type != "cuda" or bench.subject.tf32:
+        yield
+        return
+    settings = GlobalSettings()
+    before, triton = settings.read(), os.environ.get("TRITON_F32_DEFAULT")
+    torch.set_float32_matmul_precision("highest")
+    set_cudnn_tf32(False)
+    os.environ["TRITON_F32_DEFAULT"] = "ieee"
+    try:
+        yield
+    finally:
+        settings.restore(before)
+        del os.environ["TRITON_F32_DEFAULT"]
+        os.environ.update({"TRITON_F32_DEFAULT": triton} if triton else {})

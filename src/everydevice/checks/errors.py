@@ -1,0 +1,127 @@
+"""`errors`: a call that the CPU or the declaration rejects, or warns about, is rejected or warned about here."""
+
+import re
+import warnings
+from collections.abc import Iterator
+from dataclasses import replace
+
+from everydevice.checks.bench import Bench, NotApplicable, SubjectRaised
+from everydevice.checks.calls import CPU
+from everydevice.checks.subject import Refusal
+from everydevice.checks.trial import Trial
+from everydevice.model.cases import Kind
+from everydevice.model.failures import kind_of
+from everydevice.samples.layouts import copy_to
+from everydevice.samples.sample import Breadth, LeftOut, Sample
+
+# Warnings that are given once in a process, or that are about the CPU's kernel and not the call.
+_NOT_ABOUT_THE_CALL = re.compile(r"deprecat|only appear once|in beta|experimental", re.IGNORECASE)
+# Meta cannot see an index, and on a GPU one out of range is an assert that ruins the process.
+_NEEDS_VALUES = re.compile(
+    r"out of (range|bounds)|positive-definite|singular|ZeroDivision|should be between", re.IGNORECASE
+)
+
+
+def samples(bench: Bench) -> Iterator[Sample | LeftOut]:
+    for refusal in bench.subject.refusals(bench.dtype, bench.seed) if bench.subject.refusals else ():
+        yield replace(refusal.sample, memo={Refusal: refusal})
+    if bench.device.name != "cpu":
+        for sample in bench.source.samples(Breadth.DOUBTFUL):
+            reads_values = bench.device.holds_values and not bench.device.has_streams
+            if not isinstance(sample, Sample) or sample.kind != "out_of_range" or reads_values:
+                yield sample
+
+
+def errors(trial: Trial) -> None:
+    declared: Refusal | None = trial.sample.memo.get(Refusal)
+    if declared:
+        _as_declared(trial, declared)
+        return
+    error, warned = _on_cpu(trial)
+    if error is not None and trial.sample.kind == "base" and _runs_only_here(trial, error):
+        trial.bench.runs_on_cpu = False
+    if not trial.bench.runs_on_cpu:
+        raise NotApplicable("it does not run on the CPU, so the CPU's errors say nothing")
+    if (
+        error is not None
+        and not trial.device.holds_values
+        and _NEEDS_VALUES.search(str(error))
+        and "imension" not in str(error)
+    ):
+        raise NotApplicable("the CPU's error depends on values")
+    if (error is None or kind_of(error) is Kind.NOT_IMPLEMENTED) and not warned:
+        raise NotApplicable("the CPU rejects none of its samples")
+    own_error, own_warned = _here(trial)
+    trial.log.informative = True
+    if own_error is None and error is not None:
+        trial.fail(
+            Kind.MISSING_ERROR,
+            "the call",
+            f"returns, but the CPU raises {type(error).__name__}",
+            str(error)[:300],
+        )
+    elif own_error is None and not own_warned and trial.device.holds_values:
+        trial.fail(
+            Kind.MISSING_ERROR, "the call", "gives no warning, but the CPU does", str(warned[0].message)[:300]
+        )
+
+
+def _runs_only_here(trial: Trial, error: BaseException) -> bool:
+    """A GPU kernel raises on any CPU tensor, valid or not."""
+    if trial.subject.trusts_itself or not trial.device.holds_values:
+        return False
+    about_device = re.search(r"CPU|cpu|[Cc]uda|CUDA|device|driver|backend", str(error))
+    return bool(
+        about_device
+        or kind_of(error) is Kind.NOT_IMPLEMENTED
+        or (trial.subject.reference and trial.bench.grade(trial.sample))
+    )
+
+
+def _on_cpu(trial: Trial) -> tuple[BaseException | None, list[warnings.WarningMessage]]:
+    sample, invoke = trial.sample, trial.subject.eager or trial.subject.invoke
+    with warnings.catch_warnings(record=True, action="always") as warned:
+        try:
+            invoke(sample, [copy_to(slot.values, CPU) for slot in sample.slots], CPU, sample.dtype)
+        except Exception as error:
+            return error, []
+    return None, [
+        w for w in warned if not _NOT_ABOUT_THE_CALL.search(str(w.message).partition(" (Triggered")[0])
+    ]
+
+
+def _here(trial: Trial) -> tuple[BaseException | None, list[warnings.WarningMessage]]:
+    with warnings.catch_warnings(record=True, action="always") as warned:
+        try:
+            trial.bench.snapshot(trial.call())
+        except SubjectRaised as error:
+            return error.__cause__, warned
+    return None, warned
+
+
+def _as_declared(trial: Trial, refusal: Refusal) -> None:
+    error, warned = _here(trial)
+    trial.log.informative = True
+    classes = refusal.raises if isinstance(refusal.raises, tuple) else (refusal.raises,)
+    due = " or ".join(cls.__name__ for cls in classes) + (
+        f" matching {refusal.match!r}" if refusal.match else ""
+    )
+    expects_warning = all(issubclass(cls, Warning) for cls in classes)
+    seen = [error] if error is not None else [w.message for w in warned] if expects_warning else []
+    matching = (e for e in seen if isinstance(e, classes) and re.search(refusal.match or "", str(e)))
+    is_slip = isinstance(error, NameError | ImportError) and Exception in classes
+    if next(matching, None) is not None and not is_slip:
+        return
+    if error is None:
+        trial.fail(
+            Kind.MISSING_ERROR,
+            "the call",
+            f"returns, but is declared to {'warn' if expects_warning else 'raise'} {due}",
+        )
+    else:
+        trial.fail(
+            Kind.MISSING_ERROR,
+            "the call",
+            f"raises {type(error).__name__}, but is declared to give {due}",
+            str(error)[:300],
+        )

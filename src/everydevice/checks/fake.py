@@ -1,0 +1,123 @@
+"""`fake`: fake and meta results have the real shape, dtype and strides, over all layouts."""
+
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from everydevice.checks import torch_private
+from everydevice.checks.arrangements import arrangements
+from everydevice.checks.bench import NotApplicable, SubjectRaised
+from everydevice.checks.calls import CPU, Values, labelled
+from everydevice.checks.judging import dtype_difference
+from everydevice.checks.oracle import OutOfDomain
+from everydevice.checks.trial import Trial
+from everydevice.model.cases import Kind
+from everydevice.samples.layouts import copy_to, telling_strides
+
+Place = Callable[[torch.device], Sequence[Tensor]]
+
+_NO_FAKE = re.compile(r"no fake impl|no fake kernel|There was no fake impl|UnsupportedOperatorException")
+_NEEDS_VALUES = re.compile(
+    r"cannot be called on meta tensors|Cannot copy out of meta tensor|data-independent implementation does not exist"
+)
+
+
+def fake(trial: Trial) -> None:
+    if trial.device.holds_values:
+        trial.plain  # noqa: B018
+        if trial.subject.has_fake is None and not _calls_users_op(trial):
+            raise NotApplicable("it calls no op registered with torch.library")
+    _compare(trial, lambda device: [copy_to(slot.values, device) for slot in trial.sample.slots])
+    for arrangement in arrangements(trial) if not trial.log.findings else ():
+        layout = arrangement.layout
+        if not (layout.conj or layout.neg):
+            with trial.variant(layout.name, arrangement.description):
+                own = arrangement.trial_for(trial)
+                _compare(own, lambda device, own=own, each=arrangement: each.place(own, device)[0])  # type: ignore[misc]
+
+
+def _calls_users_op(trial: Trial) -> bool:
+    seen = []
+
+    def observe(op: torch_private.Operator, args: Any, kwargs: Any, result: Any) -> Any:
+        seen.append(torch_private.is_users(op))
+        return result
+
+    tensors = trial.place()
+    with torch_private.Observed(observe):
+        trial.call(tensors, trial.subject.eager)
+    return any(seen)
+
+
+def _compare(trial: Trial, place: Place) -> None:
+    sample, device = trial.sample, trial.device
+    invoke = trial.subject.eager or trial.subject.invoke
+    real_device = device.torch_device if device.holds_values else CPU
+    try:
+        real = labelled(invoke(sample, place(real_device), real_device, sample.dtype), sample, (), ())
+    except Exception as error:
+        raise OutOfDomain from error
+    try:
+        faked = _faked(trial, place(device.torch_device))
+    except SubjectRaised as error:
+        cause = error.__cause__
+        assert cause is not None
+        text = f"{type(cause).__name__}: {cause}"
+        if device.holds_values and _NO_FAKE.search(text):
+            raise NotApplicable("it has no fake implementation") from None
+        if torch_private.needs_values(cause) or (trial.subject.trusts_itself and _NEEDS_VALUES.search(text)):
+            raise NotApplicable("its result depends on values") from None
+        if device.holds_values and trial.subject.has_fake is None and "data pointer" in text:
+            raise NotApplicable("it reads memory outside its registered op") from None
+        raise
+    _same_metadata(trial, faked, real, "the real call" if device.holds_values else "the CPU")
+
+
+def _faked(trial: Trial, tensors: Sequence[Tensor]) -> Values:
+    invoke = trial.subject.eager or trial.subject.invoke
+    if not trial.device.holds_values:
+        return trial.call(tensors, invoke)
+    mode, to_fake = torch_private.fake_mode()
+    fakes = [to_fake(tensor) for tensor in tensors]
+    with mode:
+        return trial.call(fakes, invoke)
+
+
+def _same_metadata(trial: Trial, faked: Values, real: Values, source: str) -> None:
+    own = "the fake" if trial.device.holds_values else "meta"
+    for label, due in real.items():
+        value = faked.get(label)
+        if not isinstance(due, Tensor):
+            continue
+        trial.log.informative = True
+        if not isinstance(value, Tensor):
+            trial.fail(Kind.WRONG_METADATA, label, f"{own} gives no tensor, but {source} does")
+        elif value.dim() != due.dim() or any(
+            isinstance(n, int) and n != m for n, m in zip(value.shape, due.shape, strict=True)
+        ):
+            trial.fail(
+                Kind.WRONG_METADATA,
+                label,
+                f"{own} gives shape {list(value.shape)}, but {source} gives {list(due.shape)}",
+            )
+        elif value.dtype is not due.dtype:
+            trial.report(dtype_difference(label, value.dtype, due.dtype, source))
+        elif trial.device.holds_values and value.device != due.device:
+            trial.fail(
+                Kind.WRONG_METADATA, label, f"{own} is on {value.device}, but {source} gives {due.device}"
+            )
+        elif due.layout is torch.strided and _strides_differ(value, due):
+            trial.fail(
+                Kind.WRONG_METADATA,
+                label,
+                f"{own} gives strides {value.stride()}, but {source} gives {due.stride()}",
+                f"shape {list(due.shape)}",
+            )
+
+
+def _strides_differ(faked: Tensor, real: Tensor) -> bool:
+    pairs = zip(faked.stride(), telling_strides(real), strict=True)
+    return any(isinstance(own, int) and due is not None and own != due for own, due in pairs)

@@ -1,0 +1,96 @@
+"""One `Finding` type, rendered in one place."""
+
+import traceback
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from everydevice.model.cases import Failure, Kind
+from everydevice.model.failures import failure_of
+from everydevice.samples.sample import Sample
+
+_PACKAGE = str(Path(__file__).parents[1])
+_MOST_SHOWN = 3
+
+
+@dataclass(frozen=True)
+class Finding:
+    failure: Failure
+    subject: str  # which output, gradient or argument
+    sample: Sample
+    variant: str  # how the sample was run, beyond the plain call
+    arguments: Sequence[str]
+    details: Sequence[str] = ()
+
+    @property
+    def cause(self) -> tuple[Kind, str, str | None]:
+        return self.failure.kind, self.subject, self.failure.raises
+
+
+def raised(error: BaseException) -> tuple[Failure, list[str]]:
+    """The failure that an exception of the user's code is, and the frames that are theirs."""
+    failure = failure_of(error)
+    if failure.kind is Kind.WRONG_VALUE:  # a kernel's own assert judges no value
+        failure = Failure(Kind.RAISED, failure.message, failure.raises, failure.bases)
+    frames = traceback.walk_tb(error.__traceback__)
+    own = [
+        (frame.f_code, line) for frame, line in frames if not frame.f_code.co_filename.startswith(_PACKAGE)
+    ]
+    return failure, [f"at {code.co_filename}:{line}, in {code.co_name}" for code, line in own[-4:]]
+
+
+def by_cause(findings: Iterable[Finding]) -> list[list[Finding]]:
+    """Groups, each with its smallest sample first."""
+    groups: dict[object, list[Finding]] = {}
+    for finding in findings:
+        groups.setdefault(finding.cause, []).append(finding)
+    return [
+        sorted(group, key=lambda f: (f.failure.sample not in ("base", "size"), f.sample.elements))
+        for group in groups.values()
+    ]
+
+
+def failures_of(findings: Iterable[Finding]) -> list[Failure]:
+    """For the ledger: the worst failure of each cause on each kind of sample."""
+    worst: dict[object, Failure] = {}
+    for finding in findings:
+        failure = finding.failure
+        # An exception's words tell its causes apart; its numbers are sizes.
+        words = "".join(c for c in failure.message if not c.isdigit()) if failure.raises else ""
+        key = (finding.cause, failure.sample, words)
+        if key not in worst or (failure.error or 0) > (worst[key].error or 0):
+            worst[key] = failure
+    return list(worst.values())
+
+
+def render(
+    groups: Sequence[Sequence[Finding]],
+    tried: int,
+    hints: Iterable[str],
+    rerun: Callable[[Sample], str] | None,
+) -> str:
+    lines: list[str] = []
+    for group in groups[:_MOST_SHOWN]:
+        first = group[0]
+        failure, sample = first.failure, first.sample
+        lines.append(f"{failure.kind}: {_headline(failure)}")
+        lines += [f"  {line}" for line in first.details]
+        lines.append(
+            f"  sample: {sample.name} ({'; '.join(filter(None, (sample.values, f'seed {sample.seed}')))})"
+        )
+        lines += [f"  run with: {first.variant}"] * bool(first.variant)
+        lines += [f"    {line}" for line in first.arguments]
+        kinds = ", ".join(dict.fromkeys(str(finding.failure.sample) for finding in group))
+        failing = len({finding.sample.name for finding in group[1:] or group})
+        lines.append(f"  fails on {failing} of {tried} samples, of kind: {kinds}")
+        lines += [f"  rerun: {rerun(sample)}"] if rerun else []
+        lines.append("")
+    lines += [
+        f"also {group[0].failure.kind}: {_headline(group[0].failure)}" for group in groups[_MOST_SHOWN:]
+    ]
+    lines += [f"hint: {hint}" for hint in hints]
+    return "\n".join(lines).rstrip()
+
+
+def _headline(failure: Failure) -> str:
+    return f"{failure.raises}: {failure.message}" if failure.raises else failure.message

@@ -1,0 +1,153 @@
+"""How far rounding can move a result: the reference is run again with its numbers slightly disturbed."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from everydevice.checks.calls import CPU, Values, as_array, as_tensor
+from everydevice.checks.torch_private import Observed, Operator, name_of
+from everydevice.compare.rule import Array, Noise
+from everydevice.samples.nest import leaves
+from everydevice.samples.sample import is_inexact
+
+# Ops that round. Those that select or move values are left exact, as references compare their results for equality.
+_ROUNDING = frozenset(
+    """add sub rsub mul div pow reciprocal sqrt rsqrt exp exp2 expm1 log log2 log10 log1p sin cos tan tanh sigmoid erf
+    erfc gelu silu softplus addcmul addcdiv lerp sum mean var std var_mean std_mean prod cumsum cumprod logsumexp
+    linalg_vector_norm mm bmm addmm baddbmm mv addmv dot convolution _softmax _safe_softmax _log_softmax
+    native_layer_norm native_group_norm native_batch_norm _scaled_dot_product_flash_attention_for_cpu""".split()  # noqa: SIM905
+)
+_FLOAT32_EPS = 2**-23
+_FEW_ELEMENTS = 64
+_MANY_ELEMENTS = 100_000
+
+
+@dataclass(frozen=True)
+class Disturbance:
+    """Relative sizes. The same `seed` with both negated is the opposite disturbance."""
+
+    seed: int
+    inputs: float
+    intermediates: float
+    ramp: bool = False  # rises along each input, so that the first and the last of a tie each win once
+
+    def opposite(self) -> "Disturbance":
+        return replace(self, inputs=-self.inputs, intermediates=-self.intermediates)
+
+    def apply(self, tensors: Sequence[Tensor]) -> tuple[list[Tensor], Observed]:
+        """The disturbed inputs, and a mode that disturbs what is computed from them."""
+        generator = torch.Generator().manual_seed(self.seed)
+        derived: set[int] = set()  # storages; arithmetic on constants, such as of positions, stays exact
+
+        def shake(tensor: Tensor, size: float) -> None:
+            if self.ramp:
+                factors = torch.arange(1, tensor.numel() + 1, dtype=torch.float64, device=CPU).view(
+                    tensor.shape
+                )
+                factors *= 2**-20 * tensor.real.sign().to(CPU)
+            else:
+                factors = torch.rand(tensor.shape, generator=generator, dtype=torch.float64, device=CPU).sub_(
+                    0.5
+                )
+                factors += 0.75 * factors.sign()
+            if tensor.dtype.to_real() is not torch.float64:  # a reference that rounds to float32 for itself
+                size = _FLOAT32_EPS * np.sign(size)
+            tensor.mul_(factors.mul_(size).add_(1).to(tensor.device, tensor.dtype.to_real()))
+
+        def observe(op: Operator, args: tuple[Any, ...], kwargs: dict[str, Any], result: Any) -> Any:
+            is_derived = any(_storage(t) in derived for t in _tensors(args))
+            for tensor in _tensors(result):
+                (derived.add if is_derived else derived.discard)(_storage(tensor))
+                if (
+                    is_derived
+                    and self.intermediates
+                    and _can_shake(tensor)
+                    and name_of(op).rstrip("_") in _ROUNDING
+                ):
+                    shake(tensor, self.intermediates)
+            return result
+
+        shaken = [tensor.clone() for tensor in tensors]
+        for tensor in filter(_can_shake, shaken):
+            shake(tensor, self.inputs)
+            derived.add(_storage(tensor))
+        return shaken, Observed(observe)
+
+
+def _tensors(nest: Any) -> Iterator[Tensor]:
+    return (leaf for _, leaf in leaves(nest, "") if isinstance(leaf, Tensor) and leaf.layout is torch.strided)
+
+
+def _storage(tensor: Tensor) -> int:
+    return tensor.untyped_storage().data_ptr()
+
+
+def _can_shake(tensor: Tensor) -> bool:
+    return is_inexact(tensor.dtype) and tensor.layout is torch.strided
+
+
+@dataclass(frozen=True)
+class Reruns:
+    """The reference's other runs of one sample. Each gives None where it raises, and remembers its results."""
+
+    rounded: Callable[[], Values | None]
+    disturbed: Callable[[Disturbance], Values | None]
+    nearby: Callable[[int], tuple[Values, Values] | None]  # exact and rounded, at slightly different inputs
+
+
+def noises(label: str, exact: Array, reruns: Reruns, eps: float, *, thorough: bool) -> Iterator[Noise]:
+    """Ever fuller estimates. `eps` is that of the precision under test."""
+
+    def array(values: Values | None) -> Array | None:
+        tensor = as_tensor(values.get(label)) if values else None
+        found = None if tensor is None else as_array(tensor)
+        return found if found is not None and found.shape == exact.shape else None
+
+    def moves(disturbance: Disturbance) -> tuple[Array, Array] | None:
+        up, down = (array(reruns.disturbed(d)) for d in (disturbance, disturbance.opposite()))
+        return None if up is None or down is None else (_minus(up, exact), _minus(down, exact))
+
+    rounded = array(reruns.rounded())
+    noise = Noise(rounded, None if rounded is None else np.abs(_minus(rounded, exact)))
+    yield noise
+    fine = min(eps, _FLOAT32_EPS) / 2 if eps >= _FLOAT32_EPS else eps
+    for round_ in range(3 if exact.size > _MANY_ELEMENTS else 8):
+        baseline, drift, jump = noise.baseline, noise.drift, noise.jump
+        if pair := moves(Disturbance(round_, fine, fine)):
+            # A step is crossed in one direction only, and shows in the sum. Smooth change cancels there.
+            drift = _larger(drift, np.minimum(np.abs(pair[0]), np.abs(pair[1])))
+            jump = _larger(jump, np.abs(pair[0] + pair[1]))
+        if pair := moves(Disturbance(round_, 16 * fine, max(1.5 * eps, 16 * fine))):
+            jump = _larger(jump, np.abs(pair[0] + pair[1]))
+            if rounded is None and eps > _FLOAT32_EPS:  # with no B, a model of rounding each intermediate
+                baseline = _larger(baseline, np.minimum(np.abs(pair[0]), np.abs(pair[1])) / 5)
+        if round_ == 0 and (pair := moves(Disturbance(0, 2**-24, 0, ramp=True))):
+            jump = _larger(jump, np.abs(pair[0] + pair[1]))
+        # One draw of B's error may be small by luck.
+        if (
+            rounded is not None
+            and (thorough or exact.size < _FEW_ELEMENTS)
+            and (near := reruns.nearby(round_))
+        ):
+            near_exact, near_rounded = map(array, near)
+            if (
+                near_exact is not None
+                and near_rounded is not None
+                and (round_ < 2 or exact.size < _FEW_ELEMENTS)
+            ):
+                baseline = _larger(baseline, np.abs(_minus(near_rounded, near_exact)))
+        noise = Noise(rounded, baseline, drift, jump, last_word=round_ > 0 or exact.size > _MANY_ELEMENTS)
+        yield noise
+
+
+def _minus(left: Array, right: Array) -> Array:
+    difference: Array = (left if left.dtype.kind in "fc" else left.astype(float)) - right
+    return difference
+
+
+def _larger(known: Array | None, new: Array) -> Array:
+    return new if known is None else np.fmax(known, new)

@@ -1,0 +1,91 @@
+"""`layout`: the same values in another layout give the same result."""
+
+from collections.abc import Mapping
+
+from torch import Tensor
+
+from everydevice.checks.arrangements import Arrangement, arrangements, laid_out_results
+from everydevice.checks.calls import CPU
+from everydevice.checks.trial import Trial
+from everydevice.model.cases import Kind
+from everydevice.samples.layouts import CPU_SCALAR, OFFSET, Placed, lay_out
+
+_PLAIN = "the contiguous call"
+_HINT = "if the kernel is not meant for some layouts, list those it is for, as in layouts=['contiguous']."
+
+
+def layout(trial: Trial) -> None:
+    trial.plain  # noqa: B018
+    if trial.subject.is_random(trial.sample):
+        trial.log.notes[
+            "random: a layout may change the order of draws, so only NaN and metadata are compared"
+        ] = None
+    for arrangement in arrangements(trial):
+        name = arrangement.layout.name
+        with trial.variant(
+            name, arrangement.description, may_refuse=name not in trial.subject.layouts, hint=_HINT
+        ):
+            _inputs(arrangement.trial_for(trial), arrangement)
+    _cpu_scalars(trial)
+    if trial.plain_gradients is not None:
+        _output_gradients(trial)
+
+
+def _inputs(trial: Trial, arrangement: Arrangement) -> None:
+    device, found = trial.device.torch_device, len(trial.log.findings)
+    plain = trial.plain
+    tensors, placed = arrangement.place(trial, device)
+    values = trial.call(tensors)
+    if trial.subject.is_random(trial.sample):
+        trial.resembles(values, plain, _PLAIN)
+        return
+    trial.agree(values, plain, _PLAIN)
+    report_stray_writes(trial, {trial.sample.slots[index].name: each for index, each in placed.items()})
+    if len(trial.log.findings) == found and (gradients := trial.plain_gradients) is not None:
+        forward = trial.forward(arrangement.place(trial, device)[0])
+        trial.agree(trial.backward(forward), gradients, _PLAIN, forward)
+
+
+def _cpu_scalars(trial: Trial) -> None:
+    """Elementwise ops take a 0-dim CPU tensor beside device ones. Others may refuse it."""
+    slots = trial.sample.slots
+    if (
+        not trial.device.is_accelerator
+        or trial.skips(CPU_SCALAR)
+        or all(not slot.values.dim() for slot in slots)
+    ):
+        return
+    for index, slot in enumerate(slots):
+        if not slot.values.dim() and not slot.is_state and index not in trial.bench.mutated(trial.sample):
+            with trial.variant(CPU_SCALAR, f"{slot.name} as a 0-dim view on the CPU", may_refuse=True):
+                tensors = trial.place()
+                tensors[index] = lay_out(slot.values, OFFSET, CPU).tensor
+                trial.agree(trial.call(tensors), trial.plain, _PLAIN)
+
+
+def _output_gradients(trial: Trial) -> None:
+    """Autograd picks these layouts, so no kernel may refuse one."""
+    cotangents = trial.cotangents(trial.forward())
+    for each, labels in laid_out_results(trial, cotangents):
+        with trial.variant(each.name, f"the output's gradient in layout {each.name!r}"):
+            held = cotangents | {label: each.holdable(cotangents[label]) for label in labels}
+            baseline = trial.plain_gradients
+            if each.repeats or baseline is None:
+                forward = trial.forward()
+                baseline = trial.bench.snapshot(
+                    trial.backward(forward, trial.placed_cotangents(forward, held))
+                )
+            forward = trial.forward()
+            given: dict[str, Tensor] = trial.placed_cotangents(forward)
+            given |= {label: lay_out(held[label], each, given[label].device).tensor for label in labels}
+            trial.agree(
+                trial.backward(forward, given), baseline, "a contiguous output gradient", forward, held
+            )
+
+
+def report_stray_writes(trial: Trial, placed: Mapping[str, Placed]) -> None:
+    for name, each in placed.items():
+        if len(places := each.stray_writes()):
+            first, last = int(places[0]), int(places[-1])
+            detail = f"{len(places)} elements, from {first} to {last} counting from its start; it has {each.tensor.numel()}"
+            trial.fail(Kind.WRONG_VALUE, name, "memory outside it was written", detail, error=1)

@@ -1,0 +1,162 @@
+"""`memory`: nothing is read uninitialised, or read or written out of bounds.
+
+Every tensor gets guard bands, and the bands and all `empty` memory get a poison. A kernel that reads
+either gives another result, and one that writes out of bounds changes a band.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from everydevice.checks.bench import SubjectRaised
+from everydevice.checks.layout import report_stray_writes
+from everydevice.checks.torch_private import Observed, Operator, name_of
+from everydevice.checks.trial import Trial
+from everydevice.model.cases import Kind
+from everydevice.samples.layouts import CONTIGUOUS, Placed, changed_elements, lay_out, span
+
+_UNINITIALISED = frozenset(
+    {"empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided"}
+)
+_INITIALISED = frozenset(
+    {
+        "zeros",
+        "zeros_like",
+        "new_zeros",
+        "ones",
+        "ones_like",
+        "new_ones",
+        "full",
+        "full_like",
+        "new_full",
+        "clone",
+    }
+)
+_BAND = 1024  # elements; a multiple of any alignment
+_WIDEST_BAND = 16 * _BAND
+_MOST_GUARDED = 200  # allocations in a call; a loop's later ones are like its first
+_PLAIN = "the plain call"
+
+
+@dataclass(frozen=True)
+class _Poison:
+    name: str
+    number: float
+    integer: int  # small, as it may be read as an index
+    in_front: bool = False
+
+    def of(self, dtype: torch.dtype) -> float:
+        if dtype.is_floating_point or dtype.is_complex:
+            return self.number
+        return self.integer % 2 if dtype is torch.bool else self.integer
+
+
+# max and min ignore a NaN, and an atomic add leaves one unchanged.
+_POISONS = (_Poison("NaN", math.nan, 77), _Poison("224", 224, 2, in_front=True), _Poison("-224", -224, 0))
+
+
+def memory(trial: Trial) -> None:
+    plain, gradients = trial.plain, trial.plain_gradients
+    for poison in _POISONS:
+        with trial.variant(None, f"{poison.name} in uninitialised memory and in bands round each tensor"):
+            try:
+                _run(trial, poison, plain, gradients)
+            except SubjectRaised as error:
+                if "not resizable" not in str(error.__cause__):  # which a tensor with a band in front is not
+                    raise
+        if trial.log.findings:
+            return
+
+
+def _run(trial: Trial, poison: _Poison, plain: dict[str, Any], gradients: dict[str, Any] | None) -> None:
+    guard = _Guard(trial, poison)
+    tensors = [guard.input(slot.name, slot.values) for slot in trial.sample.slots]
+    with guard.mode:
+        values = trial.call(tensors)
+    trial.agree(values, plain, _PLAIN)
+    if gradients is not None and not trial.log.findings:
+        tensors = [guard.input(slot.name, slot.values) for slot in trial.sample.slots]
+        with guard.mode:
+            forward = trial.forward(tensors)
+        given = {
+            label: guard.input(f"the gradient of {label}", g)
+            for label, g in trial.cotangents(forward).items()
+        }
+        with guard.mode:
+            found = trial.backward(forward, given)
+        trial.agree(found, gradients, _PLAIN, forward)
+    guard.report()
+
+
+class _Guard:
+    def __init__(self, trial: Trial, poison: _Poison) -> None:
+        self._trial, self._poison = trial, poison
+        self._inputs: list[tuple[str, Placed]] = []
+        self._allocated: list[tuple[Tensor, Tensor, int, int]] = []
+        self.mode = Observed(self._replace, enter=trial.device.torch_device.type)
+
+    def input(self, name: str, values: Tensor) -> Tensor:
+        device = self._trial.device.torch_device
+        if values.layout is not torch.strided:
+            return values.to(device, copy=True)
+        filler = self._poison.of(values.dtype)
+        if (
+            not (values.is_floating_point() or values.is_complex() or values.dtype is torch.bool)
+            and values.numel()
+        ):
+            wide = values.to(torch.int64)
+            filler = int(wide.max() if self._poison.integer else wide.min())
+        band = _band(values)
+        before = band * (self._poison.in_front and "offset" in self._trial.subject.layouts)
+        placed = lay_out(values, CONTIGUOUS, device, filler=filler, before=before, after=band)
+        self._inputs.append((name, placed))
+        return placed.tensor
+
+    def _replace(self, op: Operator, args: Any, kwargs: Any, result: Any) -> Any:
+        name = name_of(op)
+        if (
+            (name not in _UNINITIALISED and name not in _INITIALISED)
+            or "out" in kwargs
+            or type(result) is not Tensor
+        ):
+            return result
+        if result.layout is not torch.strided or result.is_meta or result.is_quantized or not result.numel():
+            return result
+        poison = self._poison.of(result.dtype)
+        if len(self._allocated) >= _MOST_GUARDED or result.device != self._trial.device.torch_device:
+            return result.fill_(poison) if name in _UNINITIALISED else result
+        band, length = _band(result), span(result.shape, result.stride())
+        before = band * self._poison.in_front
+        buffer = torch.full((before + length + band,), poison, dtype=result.dtype, device=result.device)
+        # A storage of its own, as code may count on a new tensor's offset being 0.
+        storage = buffer.untyped_storage()[before * result.itemsize :] if before else buffer.untyped_storage()
+        guarded = buffer.new_empty(0).set_(storage, 0, result.shape, result.stride())
+        self._allocated.append((result, buffer, before, length))
+        return guarded if name in _UNINITIALISED else guarded.copy_(result)
+
+    def report(self) -> None:
+        for name, placed in self._inputs:
+            report_stray_writes(self._trial, {name: placed})
+        for original, buffer, before, length in self._allocated:
+            if buffer.untyped_storage().nbytes() != buffer.nbytes:  # it was resized, over its band
+                continue
+            now = buffer.cpu()
+            pristine = torch.full_like(now, self._poison.of(now.dtype))
+            pristine[before : before + length] = now[before : before + length]
+            if len(places := changed_elements(now, pristine) - before):
+                detail = f"{len(places)} elements, from {int(places[0])} to {int(places[-1])}, round a new tensor of shape {list(original.shape)}"
+                self._trial.fail(
+                    Kind.WRONG_VALUE,
+                    "a tensor that it allocated",
+                    "memory outside it was written",
+                    detail,
+                    error=1,
+                )
+
+
+def _band(tensor: Tensor) -> int:
+    row = tensor.shape[-1] if tensor.dim() else 1
+    return min(_WIDEST_BAND, _BAND * (1 + 2 * row // _BAND))

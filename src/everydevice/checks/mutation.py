@@ -1,0 +1,111 @@
+"""`mutation`: inputs and output gradients are left alone, and outputs alias nothing, unless declared."""
+
+from collections.abc import Mapping, Sequence
+from itertools import combinations
+
+import torch
+from torch import Tensor
+
+from everydevice.checks.calls import AFTER, Values, on_host
+from everydevice.checks.trial import Trial
+from everydevice.model.cases import Kind
+from everydevice.samples.layouts import changed_elements
+from everydevice.samples.nest import leaves
+
+
+def mutation(trial: Trial) -> None:
+    trial.plain  # noqa: B018
+    tensors = trial.place()
+    geometry = [_geometry(tensor) for tensor in tensors]
+    values = trial.call(tensors)
+    _left_alone(trial, tensors, "the call")
+    for index, slot in enumerate(trial.sample.slots):
+        if _geometry(tensors[index]) != geometry[index] and not trial.subject.mutates(trial.sample, slot):
+            trial.fail(Kind.WRONG_METADATA, slot.name, "its shape or strides were changed by the call")
+    if trial.device.has_strides:
+        _aliases(trial, values, tensors)
+    trial.saw(values)
+    if trial.plain_gradients is not None and not trial.log.findings:
+        forward = trial.forward()
+        given = trial.placed_cotangents(forward)
+        trial.backward(forward, given)
+        _left_alone(trial, forward.arguments, "the call or its backward")
+        for label, cotangent in trial.cotangents(forward).items():
+            _unchanged(trial, f"the gradient of {label}", given[label], cotangent, "the backward")
+
+
+def _geometry(tensor: Tensor) -> object:
+    return (tensor.shape, tensor.stride()) if tensor.layout is torch.strided else tensor.shape
+
+
+def _left_alone(trial: Trial, tensors: Sequence[Tensor], when: str) -> None:
+    for slot, tensor in zip(trial.sample.slots, tensors, strict=True):
+        if not trial.subject.mutates(trial.sample, slot) and not _unchanged(
+            trial, slot.name, tensor, slot.values, when
+        ):
+            trial.log.hints.update(
+                {} if slot.is_state else {f"if that is meant, declare mutates=[{slot.position!r}].": None}
+            )
+
+
+def _unchanged(trial: Trial, name: str, now: Tensor, before: Tensor, when: str) -> bool:
+    if now.shape != before.shape or now.dtype is not before.dtype:
+        return True  # reported as a change of geometry
+    changed = len(changed_elements(on_host(now), on_host(before)))
+    if changed:
+        trial.fail(
+            Kind.WRONG_VALUE,
+            name,
+            f"was changed by {when}",
+            f"{changed} of {before.numel()} elements",
+            error=1,
+        )
+    return not changed
+
+
+def _aliases(trial: Trial, values: Values, tensors: Sequence[Tensor]) -> None:
+    sample, subject = trial.sample, trial.subject
+    outputs = {label: v for label, v in values.items() if _has_memory(v) and not label.endswith(AFTER)}
+    shared = [
+        (label, slot)
+        for slot, tensor in zip(sample.slots, tensors, strict=True)
+        if _has_memory(tensor) and not subject.aliases(sample, slot) and not subject.mutates(sample, slot)
+        for label, output in outputs.items()
+        if _storage(output) == _storage(tensor)
+    ]
+    if shared and not _reference_does_too(trial):
+        for label, slot in shared:
+            trial.fail(Kind.WRONG_METADATA, label, f"shares memory with {slot.name}")
+            trial.log.hints[f"if it is meant to be a view, declare aliases=[{slot.position!r}]."] = None
+    inputs = {_storage(tensor) for tensor in tensors if _has_memory(tensor)}
+    _among_outputs(
+        trial, {label: output for label, output in outputs.items() if _storage(output) not in inputs}
+    )
+
+
+def _among_outputs(trial: Trial, outputs: Mapping[str, Tensor]) -> None:
+    if any(trial.subject.aliases(trial.sample, slot) for slot in trial.sample.slots):
+        return
+    for (first, one), (second, other) in combinations(list(outputs.items())[:16], 2):
+        if one.data_ptr() == other.data_ptr():
+            trial.fail(Kind.WRONG_METADATA, second, f"shares memory with {first}")
+            trial.log.hints["if that is meant, declare aliases=True."] = None
+
+
+def _reference_does_too(trial: Trial) -> bool:
+    """At a size of 1, `contiguous` and `reshape` stop copying, in any code."""
+    sample, route = trial.sample, trial.oracle.route
+    if sample.kind == "base" or not any(1 in slot.values.shape for slot in sample.slots):
+        return False
+    tensors = route.place(sample)
+    returned = route.invoke(sample, tensors, route.device, route.dtype_for(sample.dtype))
+    storages = {_storage(tensor) for tensor in tensors if _has_memory(tensor)}
+    return any(_has_memory(leaf) and _storage(leaf) in storages for _, leaf in leaves(returned, ""))
+
+
+def _has_memory(value: object) -> bool:
+    return isinstance(value, Tensor) and value.layout is torch.strided and value.numel() > 0
+
+
+def _storage(tensor: Tensor) -> int:
+    return tensor.untyped_storage().data_ptr()

@@ -1,0 +1,123 @@
+"""`out`: the `out=` and in-place forms equal the plain form, in any layout of the target."""
+
+import re
+from collections.abc import Iterator, Mapping
+
+import torch
+from torch import Tensor
+
+from everydevice.checks.arrangements import laid_out_results
+from everydevice.checks.bench import NotApplicable, SubjectRaised
+from everydevice.checks.calls import AFTER, Values
+from everydevice.checks.layout import report_stray_writes
+from everydevice.checks.subject import Invoke
+from everydevice.checks.trial import Trial
+from everydevice.model.cases import Kind
+from everydevice.samples.layouts import CONTIGUOUS, Layout, lay_out
+
+_PLAIN = "the plain form"
+_NO_OUT = re.compile(
+    r"unexpected keyword|invalid combination|Unknown keyword|takes no keyword|failed to match any schema|incompatible function arg|expected at most"
+)
+
+
+def out(trial: Trial) -> None:
+    plain = {label: value for label, value in trial.plain.items() if not label.endswith(AFTER)}
+    if not plain or not all(isinstance(value, Tensor) for value in plain.values()):
+        raise NotApplicable("it returns something other than tensors")
+    forms = [_out_form(trial, plain) if trial.subject.with_out else False]
+    forms.append(_in_place_form(trial, plain, trial.subject.in_place) if trial.subject.in_place else False)
+    if not any(forms):
+        raise NotApplicable("it has no out= or in-place form for these arguments")
+
+
+def _target_layouts(trial: Trial, results: Mapping[str, Tensor]) -> Iterator[Layout]:
+    yield CONTIGUOUS
+    if not trial.log.findings:
+        yield from (layout for layout, _ in laid_out_results(trial, results) if not layout.repeats)
+
+
+def _out_form(trial: Trial, plain: Values) -> bool:
+    device = trial.device.torch_device
+    try:
+        _into(
+            trial,
+            {label: torch.zeros_like(value, device=device) for label, value in plain.items()},
+            trial.place(),
+        )
+    except SubjectRaised as error:
+        if isinstance(error.__cause__, TypeError | RuntimeError) and _NO_OUT.search(str(error.__cause__)):
+            return False
+    for layout in _target_layouts(trial, plain):
+        refusable = layout.name not in trial.subject.layouts or layout.conj or layout.neg
+        with trial.variant(_kind(layout), f"out= in layout {layout.name!r}", may_refuse=refusable):
+            placed = {
+                f"out for {label}": lay_out(
+                    _junk(value), layout if layout.changes(value.shape, value.dtype) else CONTIGUOUS, device
+                )
+                for label, value in plain.items()
+            }
+            targets = {label: each.tensor for label, each in zip(plain, placed.values(), strict=True)}
+            _same(trial, _into(trial, targets, trial.place()), targets, plain)
+            report_stray_writes(trial, placed)
+    first = next(iter(plain))
+    for index, slot in enumerate(
+        trial.sample.slots if not trial.skips("overlap") and not trial.log.findings else ()
+    ):
+        if (slot.values.shape, slot.values.dtype) == (
+            plain[first].shape,
+            plain[first].dtype,
+        ) and slot.values.is_contiguous():
+            with trial.variant("overlap", f"out= being {slot.name} itself", may_refuse=True):
+                tensors = trial.place()
+                targets = {label: _junk(value).to(device) for label, value in plain.items()} | {
+                    first: tensors[index]
+                }
+                _same(trial, _into(trial, targets, tensors), targets, plain)
+    return True
+
+
+def _into(trial: Trial, targets: Mapping[str, Tensor], tensors: list[Tensor]) -> Values:
+    assert trial.subject.with_out is not None
+    return trial.call(tensors, trial.subject.with_out(list(targets.values()), "output" not in targets))
+
+
+def _same(trial: Trial, returned: Values, targets: Mapping[str, Tensor], plain: Values) -> None:
+    compare = trial.resembles if trial.subject.is_random(trial.sample) else trial.agree
+    compare(dict(targets), plain, _PLAIN)
+    for label, target in targets.items():
+        value = returned.get(label)
+        if isinstance(value, Tensor) and target.numel() and value.data_ptr() != target.data_ptr():
+            trial.fail(Kind.WRONG_METADATA, label, "is not the tensor that it was to be written to")
+
+
+def _in_place_form(trial: Trial, plain: Values, invoke: Invoke) -> bool:
+    slots, result = trial.sample.slots, plain.get("output")
+    if result is None or not slots or slots[0].position != 0:
+        return False
+    if (slots[0].values.shape, slots[0].values.dtype) != (result.shape, result.dtype):
+        return False  # it broadcasts or promotes, which no op can do in place
+    for layout in _target_layouts(trial, {"output": result}):
+        refusable = layout.name not in trial.subject.layouts or layout.conj or layout.neg
+        with trial.variant(
+            _kind(layout), f"in place, on {slots[0].name} in layout {layout.name!r}", may_refuse=refusable
+        ):
+            placed = lay_out(slots[0].values, layout, trial.device.torch_device)
+            _same(
+                trial,
+                trial.call([placed.tensor, *trial.place()[1:]], invoke),
+                {"output": placed.tensor},
+                plain,
+            )
+            report_stray_writes(trial, {slots[0].name: placed})
+    return True
+
+
+def _kind(layout: Layout) -> str | None:
+    return None if layout is CONTIGUOUS else layout.name
+
+
+def _junk(like: Tensor) -> Tensor:
+    """What a target holds beforehand, which must not show in the result."""
+    is_float = like.is_floating_point() or like.is_complex()
+    return torch.full(like.shape, torch.nan if is_float else 1, dtype=like.dtype, device="cpu")

@@ -1,0 +1,109 @@
+"""`repeat`: first, later and interleaved calls agree, and an earlier result is not overwritten."""
+
+import time
+
+from torch import Tensor
+
+from everydevice.checks.calls import Values, on_host
+from everydevice.checks.trial import Trial
+from everydevice.model.cases import Kind
+from everydevice.samples.layouts import changed_elements, is_expanded
+
+_FIRST = "the first call"
+_MOST_CALLS = 40
+_SECONDS = 0.5
+
+
+def repeat(trial: Trial) -> None:
+    held = trial.first_call()
+    first = trial.bench.snapshot(held)
+    with trial.variant(None, "the same inputs again"):
+        deadline = time.monotonic() + _SECONDS
+        for count in range(_MOST_CALLS):
+            trial.agree(trial.call(), first, _FIRST)
+            if trial.log.findings or (count > 1 and time.monotonic() > deadline):
+                break
+    if trial.subject.is_random(trial.sample):
+        _draws_anew(trial, first)
+    sibling = trial.bench.source.sibling(trial.sample)
+    other = trial.on(sibling) if sibling else None
+    if other and not trial.log.findings:
+        with trial.variant(None, "another call of the same shapes in between"):
+            _interleaved(trial, other, held, first)
+        with trial.variant(None, "new values in the same input tensors"):
+            _refilled(trial, other)
+    if not trial.log.findings and trial.plain_gradients is not None:
+        _backward(trial, other, first)
+
+
+def _interleaved(trial: Trial, other: Trial, held: Values, first: Values) -> None:
+    latest = trial.call()
+    kept = trial.bench.snapshot(latest)
+    between = other.plain
+    for label in dict.fromkeys(_differing(held, first) + _differing(latest, kept)):
+        trial.fail(Kind.WRONG_VALUE, label, "an earlier result was overwritten by a later call", error=1)
+    if not _differing(between, first) and other.oracle.has_reference:
+        other.expect(between, other.oracle)  # it may be the first call's, from a cache
+    trial.agree(trial.call(), first, _FIRST)
+
+
+def _refilled(trial: Trial, other: Trial) -> None:
+    """A cache keyed by a tensor's address outlives its values."""
+    due, tensors = other.plain, trial.place()
+    if [t.shape for t in tensors] != [s.values.shape for s in other.sample.slots] or any(
+        map(is_expanded, tensors)
+    ):
+        return
+    trial.call(tensors)
+    for tensor, slot in zip(tensors, other.sample.slots, strict=True):
+        tensor.copy_(slot.values)
+    other.agree(other.call(tensors), due, "a call on new tensors")
+
+
+def _backward(trial: Trial, other: Trial | None, first: Values) -> None:
+    due = trial.plain_gradients
+    assert due is not None
+    with trial.variant(None, "inputs that require gradients"):
+        forward = trial.forward()
+        trial.agree(forward.values, first, "the call without gradients")
+    with trial.variant(None, "another forward between the forward and its backward"):
+        forward = trial.forward()
+        if other and other.plain_gradients is not None:
+            other.forward()
+        held = trial.backward(forward, keep=True)
+        trial.agree(held, due, "the first backward", forward)
+        kept = trial.bench.snapshot(held)
+        if other and other.plain_gradients is not None:
+            other.backward(other.forward())
+        for label in _differing(held, kept):
+            trial.fail(
+                Kind.WRONG_VALUE, label, "an earlier result was overwritten by a later backward", error=1
+            )
+    with trial.variant(None, "a second backward through the same graph", may_refuse=True):
+        forward = trial.forward()
+        trial.backward(forward, keep=True)
+        trial.agree(trial.backward(forward), due, "the first backward", forward)
+
+
+def _draws_anew(trial: Trial, first: Values) -> None:
+    bench, sample = trial.bench, trial.sample
+    if not any(isinstance(value, Tensor) and value.numel() >= 64 for value in first.values()):
+        return
+    bench.reseed(sample.seed)
+    later = [bench.snapshot(bench.call(sample, trial.place(), seeded=False)) for _ in range(8)]
+    if trial.subject.declares_random and not any(_differing(values, later[0]) for values in later):
+        trial.fail(
+            Kind.WRONG_VALUE, "the result", "is declared random, but is the same on every call", error=1
+        )
+
+
+def _differing(values: Values, snapshot: Values) -> list[str]:
+    return [
+        label
+        for label, value in values.items()
+        if isinstance(value, Tensor)
+        and isinstance(old := snapshot.get(label), Tensor)
+        and (
+            value.shape != old.shape or value.dtype != old.dtype or len(changed_elements(on_host(value), old))
+        )
+    ]

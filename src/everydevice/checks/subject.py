@@ -1,0 +1,92 @@
+"""What the checks test. Ops, modules and catalogue entries all become a `Subject`."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from everydevice.samples.layouts import LAYOUT_NAMES
+from everydevice.samples.sample import Sample, Scout, Slot, Source
+
+# Calls something with a sample's arguments, its tensors replaced by those given.
+Invoke = Callable[[Sample, Sequence[Tensor], torch.device, torch.dtype], Any]
+
+
+@dataclass(frozen=True)
+class Loosening:
+    rtol: float = 0
+    atol: float = 0
+
+
+@dataclass(frozen=True)
+class Refusal:
+    """A call that must raise, or warn."""
+
+    sample: Sample
+    raises: type[BaseException] | tuple[type[BaseException], ...] = Exception
+    match: str | None = None
+
+
+@dataclass(frozen=True)
+class Claims:
+    """The dtypes that are said to work."""
+
+    forward: frozenset[str]
+    backward: frozenset[str] | None = None
+    others: tuple[str, ...] = ()  # dtypes with no case of their own, which this case tries too
+
+
+@dataclass(frozen=True)
+class RoundTrip:
+    """A module, and what should be the same module."""
+
+    kind: str
+    description: str
+    original: Invoke
+    copy: Invoke
+
+
+def _never(*_: object) -> bool:
+    return False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Subject:
+    name: str
+    invoke: Invoke
+    source: Callable[[torch.dtype, int, Scout], Source]
+    reference: Invoke | None = None  # without one, the subject on the CPU and in a wider dtype
+    eager: Invoke | None = None  # the subject uncompiled, where `invoke` is compiled
+    trusts_itself: bool = False  # PyTorch's own op, whose CPU kernel is the reference for other devices
+    reference_device: str = "cpu"
+    mutates: Callable[[Sample, Slot], bool] = _never
+    aliases: Callable[[Sample, Slot], bool] = _never
+    is_random: Callable[[Sample], bool] = _never
+    declares_random: bool = False  # so every call must draw anew
+    differentiable: bool | None = None
+    layouts: frozenset[str] = frozenset(LAYOUT_NAMES)  # the others may be refused
+    real_neg_bit: bool = False  # try the neg bit on real tensors too
+    tolerance: Mapping[str, Loosening] = field(default_factory=dict)
+    tf32: bool = False
+    with_out: Callable[[Sequence[Tensor], bool], Invoke] | None = (
+        None  # given the targets, and whether they are a tuple
+    )
+    in_place: Invoke | None = None
+    has_fake: bool | None = False  # None: if it calls an op that the user registered
+    refusals: Callable[[torch.dtype, int], Iterable[Refusal]] | None = None
+    claims: Callable[[str, torch.dtype], Claims | None] | None = None
+    memory_format: bool = False
+    autocast: tuple[torch.dtype, ...] = ()  # the cases' dtypes that get the check
+    large: bool = False
+    has_parameters: bool = False  # so an integer case has gradients too
+    round_trips: Callable[[Sample], Iterable[RoundTrip]] | None = None
+
+
+def calling(function: Callable[..., Any], **extra: Any) -> Invoke:
+    def invoke(sample: Sample, tensors: Sequence[Tensor], device: torch.device, dtype: torch.dtype) -> Any:
+        args, kwargs = sample.arguments(tensors, device, dtype)
+        return function(*args, **kwargs, **extra)
+
+    return invoke

@@ -1,0 +1,97 @@
+"""The private parts of torch that the checks need."""
+
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+
+import torch
+from torch import _C, Tensor
+from torch._library.custom_ops import CustomOpDef
+from torch._ops import OpOverload, OpOverloadPacket
+from torch.autograd.graph import _engine_run_backward
+from torch.utils._python_dispatch import TorchDispatchMode
+
+Operator = OpOverload
+Observer = Callable[[Operator, tuple[Any, ...], dict[str, Any], Any], Any]
+
+_BUILT_IN = ("aten", "prims", "prim", "profiler")
+
+
+class Observed(TorchDispatchMode):
+    """Shows each operator's result to `observer`, which returns the one to use."""
+
+    def __init__(self, observer: Observer, *, enter: str | None = None) -> None:
+        """With `enter`, a device type, it also sees what users' registered ops call on that device."""
+        super().__init__()
+        self._observer = observer
+        self._key = enter and _C._dispatch_key_parse(_C._dispatch_key_for_device(enter))
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # or the first call imports torch._dynamo, which takes longer than most suites
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if (
+            self._key
+            and is_users(op)
+            and _C._dispatch_has_computed_kernel_for_dispatch_key(op.name(), self._key.name)
+        ):
+            with self:
+                result = op.redispatch(_C.DispatchKeySet(self._key), *args, **kwargs)
+        else:
+            result = op(*args, **kwargs)
+        return self._observer(op, args, kwargs, result)
+
+
+def name_of(op: Operator) -> str:
+    return str(op._opname)
+
+
+def is_users(op: Operator) -> bool:
+    return op.namespace not in _BUILT_IN
+
+
+def overloads(function: object) -> list[Operator]:
+    """The registered operators that `function` stands for."""
+    if isinstance(function, CustomOpDef):
+        return [function._opoverload]
+    if isinstance(function, OpOverloadPacket):
+        return [getattr(function, name) for name in function.overloads()]
+    return [function] if isinstance(function, OpOverload) else []
+
+
+def family(op: Operator, suffix: str = "") -> Any:
+    """All overloads of the op's name, with `suffix` added, or None."""
+    return getattr(getattr(torch.ops, op.namespace), name_of(op) + suffix, None)
+
+
+def arguments(op: Operator) -> Sequence[Any]:
+    """Each has `name`, `kwarg_only`, `is_out` and `alias_info`."""
+    return list(op._schema.arguments)
+
+
+def gradients(
+    outputs: Sequence[Tensor], inputs: Sequence[Tensor], cotangents: Sequence[Tensor], *, keep: bool
+) -> Sequence[Tensor | None]:
+    """`torch.autograd.grad`, whose check of shapes would import SymPy."""
+    return _engine_run_backward(
+        tuple(outputs), tuple(cotangents), keep, False, tuple(inputs), True, accumulate_grad=False
+    )
+
+
+def fake_mode() -> tuple[AbstractContextManager[Any], Callable[[Tensor], Tensor]]:
+    """A mode in which tensors have no values, and the way into it."""
+    from torch._subclasses.fake_tensor import FakeTensorMode
+    from torch.fx.experimental.symbolic_shapes import ShapeEnv
+
+    mode = FakeTensorMode(shape_env=ShapeEnv(), allow_non_fake_inputs=True, static_shapes=True)
+    return mode, mode.from_tensor
+
+
+def needs_values(error: BaseException) -> bool:
+    """Whether a fake run stopped because the op's result depends on values."""
+    fakes = sys.modules.get("torch._subclasses.fake_tensor")
+    kinds = ("DataDependentOutputException", "DynamicOutputShapeException", "GuardOnDataDependentSymNode")
+    return fakes is not None and type(error).__name__ in kinds

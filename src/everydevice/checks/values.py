@@ -1,0 +1,65 @@
+"""`reference` and `gradient`: the results are the reference's."""
+
+from everydevice.checks import distribution, slopes
+from everydevice.checks.bench import NotApplicable
+from everydevice.checks.calls import differentiable_labels
+from everydevice.checks.trial import Forward, Trial
+from everydevice.model.cases import Kind
+
+
+def reference(trial: Trial) -> None:
+    values = trial.first_call()
+    oracle = trial.oracle
+    trial.expect(values, oracle)
+    if not oracle.has_reference and not trial.subject.trusts_itself:
+        trial.log.notes["no reference: values are compared across devices and dtypes only"] = None
+    if not oracle.is_independent:
+        trial.log.left_out["with no other device, dtype or reference to compare with"] += 1
+    elif trial.subject.is_random(trial.sample):
+        trial.log.notes["random: only metadata and the distribution's moments are compared"] = None
+        if not trial.log.findings:
+            distribution.compare(trial)
+
+
+def gradient(trial: Trial) -> None:
+    sample = trial.sample
+    if trial.subject.differentiable is False or not trial.wanted:
+        trial.forward()  # raises, with the reason
+    if sample.kind == "nan" or not trial.oracle.is_finite:
+        trial.log.left_out["whose results hold NaN or inf, where gradients are not defined"] += 1
+        return
+    forward = trial.forward()
+    if not _reaches_outputs(trial, forward):
+        return
+    _judge(trial, forward)
+    if sample.kind == "base" and len(trial.wanted) > 1:
+        # A backward may get its flags for the gradients that are needed mixed up.
+        for index in trial.wanted[:8]:
+            with trial.variant(None, f"only {sample.slots[index].name} requiring a gradient"):
+                _judge(trial, trial.forward(wanted=[index]))
+
+
+def _reaches_outputs(trial: Trial, forward: Forward) -> bool:
+    if differentiable_labels(forward.values):
+        trial.bench.has_backward = True
+        return True
+    if not any(getattr(value, "numel", int)() for value in forward.values.values()):
+        return False
+    if not (trial.subject.differentiable or (trial.bench.has_backward and trial.subject.reference)):
+        raise NotApplicable("it is forward-only: no output has a gradient function")
+    trial.fail(Kind.WRONG_METADATA, "output", "has no gradient function, so no gradient reaches the inputs")
+    return False
+
+
+def _judge(trial: Trial, forward: Forward) -> None:
+    gradients = trial.backward(forward)
+    oracle = trial.gradient_oracle(forward)
+    trial.expect(gradients, oracle, dtypes=False)
+    is_random = trial.subject.is_random(trial.sample)
+    if is_random or not (
+        oracle.has_reference or (trial.subject.trusts_itself and trial.device.name != "cpu")
+    ):
+        if not trial.subject.trusts_itself:
+            why = "random" if is_random else "no differentiable reference"
+            trial.log.notes[f"{why}: gradients are compared with finite differences"] = None
+        slopes.compare(trial, forward, oracle)

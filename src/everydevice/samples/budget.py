@@ -1,0 +1,59 @@
+"""How far one size may grow. Costs are measured at smaller sizes and extrapolated, as attention is quadratic."""
+
+import math
+from collections.abc import Callable
+
+# Of the largest tensor, intermediates included: 160 MB in float64. The peak is several of them.
+MOST_ELEMENTS = 20_000_000
+DEFAULT_SECONDS = 3.0
+
+_PROBES = ((1100, (32, 128)), (5000, (128, 1024)), (math.inf, (1024, 4096)))
+_TIMER_NOISE = 0.02  # seconds; shorter times say nothing of how cost grows
+
+
+class Growth:
+    """One named size, on its way up."""
+
+    def __init__(self, seconds: float, measure: Callable[[int], tuple[int, int]]) -> None:
+        """`measure` gives the allowed size nearest to one, and the elements of the largest tensor there."""
+        self._seconds, self._measure = seconds, measure
+        self._times: list[tuple[int, float]] = []
+
+    def ran(self, size: int, seconds: float) -> None:
+        if size and (not self._times or size > self._times[-1][0]):
+            self._times.append((size, seconds))
+
+    def refusal(self, size: int) -> str | None:
+        """Why `size` is too large, if it is."""
+        if self._times and self._seconds_at(size) > self._seconds:
+            return f"over the budget of {self._seconds:g} s a call"
+        if size > _PROBES[0][1][1] and self._elements_at(size) > MOST_ELEMENTS:
+            return "over the memory budget"
+        return None
+
+    def _seconds_at(self, size: int) -> float:
+        last, seconds = self._times[-1]
+        earlier = [point for point in self._times if 2 * point[0] <= last]
+        if not earlier or seconds < _TIMER_NOISE:
+            return seconds * size / last
+        return _extrapolated(earlier[-1], (last, seconds), size, least_power=1)
+
+    def _elements_at(self, size: int) -> float:
+        estimate = 0.0
+        for reach, (small, large) in _PROBES:
+            if estimate > MOST_ELEMENTS:  # the next probe would itself be too large
+                break
+            estimate = _extrapolated(
+                self._measure(small), self._measure(large), min(size, reach), least_power=0
+            )
+            if size <= reach:
+                break
+        return estimate
+
+
+def _extrapolated(
+    first: tuple[int, float], second: tuple[int, float], size: float, least_power: float
+) -> float:
+    (small, cheap), (large, dear) = first, second
+    power = math.log(dear / cheap, large / small) if large > small > 0 and cheap > 0 and dear > 0 else 1
+    return float(dear * (size / max(large, 1)) ** min(max(power, least_power), 3))

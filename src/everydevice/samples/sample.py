@@ -1,0 +1,174 @@
+"""One call's arguments, kept on the CPU and never shown to the code under test."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from enum import Enum, auto
+from hashlib import blake2b
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor
+
+from everydevice.samples.nest import leaves, mapped
+from everydevice.samples.spec import Call
+
+
+@dataclass(frozen=True)
+class Slot:
+    """A tensor argument."""
+
+    name: str
+    position: int | str  # of the argument that is or holds it
+    values: Tensor
+    grad: bool = False
+    free: bool = False  # any values are valid, so checks may choose others
+    is_state: bool = False  # a module's parameter or buffer
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    name: str  # with the seed, enough to build it again
+    kind: str  # the word by which the ledger names samples like it
+    dtype: torch.dtype
+    seed: int
+    call: Call  # with a hole in place of each tensor
+    slots: tuple[Slot, ...]
+    values: str = ""  # how they were drawn
+    context: Any = None  # what a subject needs beyond the call, such as a module's mode
+    memo: dict[Any, Any] = field(default_factory=dict)  # what the checks have worked out about it
+
+    def arguments(
+        self, tensors: Sequence[Tensor], device: torch.device, dtype: torch.dtype
+    ) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """The call on `tensors`. An argument that is the case's dtype, or a device, follows the run's."""
+
+        def fill(leaf: Any) -> Any:
+            if isinstance(leaf, _Hole):
+                return tensors[leaf.index]
+            if isinstance(leaf, torch.device):
+                return device
+            return dtype if leaf is self.dtype else leaf
+
+        return mapped(self.call.args, fill), mapped(self.call.kwargs, fill)
+
+    def with_values(self, changed: Mapping[int, Tensor]) -> Sample:
+        slots = [replace(s, values=changed[i]) if i in changed else s for i, s in enumerate(self.slots)]
+        return replace(self, slots=tuple(slots), memo={})
+
+    def with_state(self, state: Sequence[Slot], context: Any) -> Sample:
+        return replace(self, slots=(*self.slots, *state), context=context, memo={})
+
+    @property
+    def elements(self) -> int:
+        """Of the largest tensor."""
+        return max((slot.values.numel() for slot in self.slots), default=1)
+
+    def describe(self, tensors: Sequence[Tensor] | None = None) -> list[str]:
+        """A line for each argument, as laid out in `tensors`."""
+        shown = [slot.values for slot in self.slots] if tensors is None else tensors
+        lines = [f"{slot.name}: {describe_tensor(t)}" for slot, t in zip(self.slots, shown, strict=True)]
+        for position, argument in (*enumerate(self.call.args), *self.call.kwargs.items()):
+            if not any(isinstance(leaf, _Hole) for _, leaf in leaves(argument, "")):
+                label = f"args[{position}]" if isinstance(position, int) else position
+                lines.append(f"{label}: {argument!r:.100}")
+        return lines
+
+
+@dataclass(frozen=True)
+class LeftOut:
+    """A sample that was not built."""
+
+    reason: str
+
+
+class Breadth(Enum):
+    """How much of a sweep a check needs."""
+
+    ALL = auto()
+    TAILS = auto()  # sizes that end a block early
+    CORE = auto()  # a few shapes, for checks that try each in many ways
+    FRESH = auto()  # shapes that no other check uses, so that the first call at that shape is seen
+    DOUBTFUL = auto()  # calls that may be invalid
+    BASE = auto()
+
+
+class Scout(Protocol):
+    """What a sweep needs to know of the subject to choose its samples."""
+
+    def grade(self, sample: Sample) -> int:
+        """0 outside the domain, 1 inside with NaN or inf results, 2 inside."""
+
+    def largest_tensor(self, sample: Sample) -> int:
+        """The elements of the largest tensor that a call makes."""
+
+    @property
+    def slowest_call(self) -> float:
+        """Seconds, on the latest sample."""
+
+
+class Source(Protocol):
+    """Where a subject's samples come from: a sweep, or a catalogue's list."""
+
+    def samples(self, breadth: Breadth) -> Iterator[Sample | LeftOut]: ...
+
+    def named(self, name: str) -> Sample: ...
+
+    def smaller(self, sample: Sample) -> Iterator[Sample]:
+        """Like `sample` but smaller, the smallest first."""
+
+    def sibling(self, sample: Sample) -> Sample | None:
+        """The same shapes with other values."""
+
+    def resized(self, sample: Sample, elements: int) -> Iterator[tuple[Sample, Sample, int]]:
+        """For each size that can grow: it at one and at two periods, and the periods that pass `elements`."""
+
+
+class _Hole:
+    def __init__(self, index: int) -> None:
+        self.index = index
+
+
+def slotted(
+    call: Call, names: Sequence[str], slot: Callable[[str, int | str, Tensor], Slot]
+) -> tuple[Call, tuple[Slot, ...]]:
+    """Take the tensors out of a call. One passed twice stays one tensor."""
+    slots: list[Slot] = []
+    holes: dict[int, _Hole] = {}
+    for position, argument in (*enumerate(call.args), *call.kwargs.items()):
+        if isinstance(position, str):
+            label = position
+        else:
+            label = names[position] if position < len(names) else f"args[{position}]"
+        for name, leaf in leaves(argument, label):
+            if isinstance(leaf, Tensor) and id(leaf) not in holes:
+                holes[id(leaf)] = _Hole(len(slots))
+                slots.append(slot(name, position, leaf))
+
+    def punch(leaf: Any) -> Any:
+        return holes[id(leaf)] if isinstance(leaf, Tensor) else leaf
+
+    return Call(mapped(tuple(call.args), punch), mapped(dict(call.kwargs), punch)), tuple(slots)
+
+
+def seed_from(*parts: object) -> int:
+    return int.from_bytes(blake2b(repr(parts).encode(errors="replace"), digest_size=4).digest())
+
+
+def dtype_name(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+def is_inexact(dtype: torch.dtype) -> bool:
+    """Floating or complex in 16 bits or more: the dtypes that have gradients, and that references widen."""
+    return (dtype.is_floating_point or dtype.is_complex) and dtype.itemsize > 1
+
+
+def describe_tensor(tensor: Tensor) -> str:
+    text = f"{dtype_name(tensor.dtype)}{list(tensor.shape)}"
+    if tensor.layout is not torch.strided:
+        return f"{text}, {tensor.layout}"
+    text += f", strides {tensor.stride()}"
+    text += f", offset {tensor.storage_offset()}" * bool(tensor.storage_offset())
+    return text + ", conj bit" * tensor.is_conj() + ", neg bit" * tensor.is_neg()

@@ -1,0 +1,309 @@
+"""The samples of a suite: a base, then other values, then one named size at a time."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+
+import torch
+
+from everydevice.errors import UsageError, unknown
+from everydevice.samples.budget import DEFAULT_SECONDS, Growth
+from everydevice.samples.factory import Factory, Inputs
+from everydevice.samples.recipes import Builder, InputsRaised, Recipe
+from everydevice.samples.sample import Breadth, LeftOut, Sample, Scout
+from everydevice.samples.sizes import LONG, SHRUNK, SWEEP, TAILS, Declared, Sizes
+from everydevice.samples.values import DISTRIBUTIONS, EXTREME, NAN_TURNS, ORDINARY
+
+_KEPT_ELEMENTS = (
+    20_000  # smaller samples are kept, with their reference results, for the suite's other checks
+)
+# Long sizes are also tried with these values: a long sum of one sign, and a tail that a padding of 0 would win.
+_LONG_VALUES = {257: ("negative",), 1025: ("shifted",), 5000: ("positive", "negative"), 66001: ("positive",)}
+_PERIOD = 251  # a prime, so that an index that wraps at a power of two lands on other values
+
+
+@dataclass(frozen=True)
+class Declaration:
+    """What a suite says of its inputs."""
+
+    inputs: Sequence[Inputs]
+    argument_names: Sequence[str] = ()
+    sizes: Declared = field(default_factory=dict)
+    extremes: bool = False
+    seconds: float = DEFAULT_SECONDS
+    finish: Callable[[Sample], Sample] = lambda sample: sample
+
+
+class Sweep:
+    def __init__(self, declaration: Declaration, dtype: torch.dtype, seed: int, scout: Scout) -> None:
+        self._variants = [
+            _Variant(declaration, n, dtype, seed, scout) for n in range(len(declaration.inputs))
+        ]
+        names = list(dict.fromkeys(name for variant in self._variants for name in variant.sizes.names))
+        for name in declaration.sizes:
+            if name not in names:
+                raise unknown("size", name, names, where="`sizes` names what `inputs` does not use")
+
+    def samples(self, breadth: Breadth) -> Iterator[Sample | LeftOut]:
+        for variant in self._variants:
+            yield from variant.samples(breadth)
+
+    def named(self, name: str) -> Sample:
+        if name.endswith(_Variant.SPOILT):
+            for sample in self.samples(Breadth.DOUBTFUL):
+                if isinstance(sample, Sample) and sample.name == name:
+                    return sample
+        recipe = Recipe.parse(name)
+        if recipe.variant >= len(self._variants):
+            raise UsageError(f"--ed-sample {name!r}: the suite has {len(self._variants)} `inputs` functions.")
+        variant = self._variants[recipe.variant]
+        for size in recipe.sizes:
+            if size not in variant.sizes.names:
+                raise unknown("size", size, variant.sizes.names, where="--ed-sample")
+        return variant.build(replace(recipe, sizes={**variant.base.sizes, **recipe.sizes}))
+
+    def smaller(self, sample: Sample) -> Iterator[Sample]:
+        if sample.name.endswith(_Variant.SPOILT):
+            return
+        recipe = Recipe.parse(sample.name)
+        variant = self._variants[recipe.variant]
+        for name, size in sorted(recipe.sizes.items(), key=lambda pair: -pair[1]):
+            for smaller in variant.sizes.swept(name, SHRUNK, 1):
+                if 0 < smaller < size:
+                    with suppress(InputsRaised):
+                        yield replace(variant.build(recipe.resized({name: smaller})), kind=sample.kind)
+
+    def sibling(self, sample: Sample) -> Sample | None:
+        recipe = Recipe.parse(sample.name)
+        return self._variants[recipe.variant].build(replace(recipe, draw=recipe.draw + 1))
+
+    def resized(self, sample: Sample, elements: int) -> Iterator[tuple[Sample, Sample, int]]:
+        recipe = Recipe.parse(sample.name)
+        variant = self._variants[recipe.variant]
+        for name in variant.sizes.names:
+            period = variant.sizes.nearest(name, _PERIOD * variant.multiple)
+            one, two = (variant.build(recipe.resized({name: period * n})) for n in (1, 2))
+            periods = elements // max(one.elements, 1) + 2
+            if (
+                two.elements == 2 * one.elements
+                and variant.sizes.nearest(name, period * periods) == period * periods
+            ):
+                yield one, two, periods
+
+
+class _Variant:
+    """The sweep of one `inputs` function."""
+
+    SPOILT = (",short", ",out_of_range")
+
+    def __init__(
+        self, declaration: Declaration, number: int, dtype: torch.dtype, seed: int, scout: Scout
+    ) -> None:
+        self._declaration, self._number, self._scout = declaration, number, scout
+        self._builder = Builder(declaration.inputs[number], declaration.argument_names, dtype, seed)
+        self._kept: dict[str, Sample] = {}
+        self._largest: dict[str, int] = {}
+        self.sizes, self._first = self._discover()
+        self.multiple = 1
+
+    def _discover(self) -> tuple[Sizes, Factory]:
+        """Call `inputs` once to learn its sizes' names."""
+        for wanted in (16, 64):
+            seen: dict[str, int] = {}
+            sizes = Sizes((), None, self._declaration.sizes, frozenset())
+
+            def size_of(
+                name: str,
+                seen: dict[str, int] = seen,
+                pick: Callable[[str], int] = partial(sizes.nearest, wanted=wanted),
+            ) -> int:
+                return seen.setdefault(name, pick(name))
+
+            try:
+                sample, factory = self._builder.build(Recipe(self._number), "base", size_of)
+                break
+            except InputsRaised:
+                if wanted == 64 or not seen:
+                    raise
+        shapes = [made.dims for made in factory.made.values() if made.number is not None] or [()]
+        last = [dim for dim in shapes[0] if isinstance(dim, str)] or list(seen)
+        sizes = Sizes(tuple(seen), last[-1] if last else None, sizes.declared, frozenset(factory.never_empty))
+        if factory.has_given:  # what a given tensor is built from must not be swept either
+            returned = {slot.values.data_ptr() for slot in sample.slots}
+            made = factory.made.values()
+            swept = {m.number for m in made if m.number is not None and m.tensor.data_ptr() in returned}
+            self._builder = replace(self._builder, swept=swept)
+        return sizes, factory
+
+    @cached_property
+    def base(self) -> Recipe:
+        """The first plain recipe within the op's domain: some need even sizes, and some positive values."""
+        shapes = [(m, self.sizes.base(m)) for m in (1, 2, 8)] + [(16, self.sizes.all_at(n)) for n in (16, 64)]
+        best, best_grade = None, -1
+        for multiple, sizes in shapes:
+            for values in ("normal", "positive", "unit"):
+                recipe = Recipe(self._number, sizes, values)
+                try:
+                    grade = self._scout.grade(self._built(recipe, "base"))
+                except InputsRaised:
+                    continue
+                if grade > best_grade:
+                    best, best_grade, self.multiple = recipe, grade, multiple
+                if grade == 2:
+                    break
+            if best_grade > 0:
+                break
+        if best is None:
+            self._built(Recipe(self._number, shapes[0][1]), "base")  # raises
+        assert best is not None
+        self._kept = {best.name: self._kept[best.name]} if best.name in self._kept else {}
+        self._builder = replace(self._builder, usual=best.values)
+        return best
+
+    def build(self, recipe: Recipe) -> Sample:
+        return self._built(recipe, recipe.kind_beside(self.base))
+
+    def _built(self, recipe: Recipe, kind: str) -> Sample:
+        if sample := self._kept.get(recipe.name):
+            return sample
+        sample = self._declaration.finish(self._builder.build(recipe, kind)[0])
+        if sample.elements < _KEPT_ELEMENTS:
+            self._kept[recipe.name] = sample
+        return sample
+
+    def samples(self, breadth: Breadth) -> Iterator[Sample | LeftOut]:
+        seen: set[str] = set()
+        for recipe in self._recipes(breadth):
+            if isinstance(recipe, LeftOut):
+                yield recipe
+            elif recipe.name not in seen:
+                seen.add(recipe.name)
+                yield self._tried(recipe)
+        if breadth is Breadth.DOUBTFUL:
+            yield from self._spoilt()
+
+    def _tried(self, recipe: Recipe) -> Sample | LeftOut:
+        try:
+            return self.build(recipe)
+        except InputsRaised as error:
+            ordinary = recipe.values == self.base.values and min(recipe.sizes.values(), default=0) > 3
+            if ordinary and all(size % self.multiple == 0 for size in recipe.sizes.values()):
+                raise InputsRaised(
+                    f"{error}. If that size is invalid, limit it with `sizes`."
+                ) from error.__cause__
+            return LeftOut("`inputs` raises")
+
+    def _recipes(self, breadth: Breadth) -> Iterator[Recipe | LeftOut]:
+        base, sizes = self.base, self.sizes
+        if breadth is Breadth.FRESH:
+            yield base.resized(
+                {n: sizes.nearest(n, size + 4 * self.multiple) for n, size in base.sizes.items()}
+            )
+            yield from self._grown(base, (1500,))
+            return
+        yield base
+        if breadth is Breadth.DOUBTFUL:
+            yield from (base.resized({name: sizes.nearest(name, n)}) for name in sizes.names for n in (0, 1))
+        elif breadth is not Breadth.BASE:
+            # Equal and aligned sizes take fast paths, and hide a transposed argument from shape checks.
+            yield base.resized(sizes.all_at(16 if len(sizes.names) <= 3 else 8))
+        if breadth is Breadth.ALL:
+            yield from (replace(base, values=values) for values in self._distributions())
+            if 1 < len(sizes.names) <= 3:
+                wanted = {
+                    name: (67 + 4 * index) * min(self.multiple, 2) for index, name in enumerate(sizes.names)
+                }
+                yield from self._if_affordable(
+                    base.resized({n: sizes.nearest(n, s) for n, s in wanted.items()})
+                )
+        wanted_sizes = {Breadth.ALL: SWEEP, Breadth.TAILS: TAILS, Breadth.CORE: (1, 130)}
+        if breadth in wanted_sizes:
+            yield from self._grown(base, wanted_sizes[breadth])
+
+    def _distributions(self) -> Iterator[str]:
+        dtype = self._builder.dtype
+        swept = self._first.turns if self._builder.swept is None else len(self._builder.swept)  # type: ignore[arg-type]
+        for name in (ORDINARY | EXTREME if self._declaration.extremes else ORDINARY) if swept else ():
+            needs = NAN_TURNS.get(name, name == "opposite") + 1
+            if DISTRIBUTIONS[name].suits(dtype) and swept >= needs:
+                yield name
+
+    def _if_affordable(self, recipe: Recipe) -> Iterator[Recipe | LeftOut]:
+        """Several blocks along every size at once."""
+        growth = 1.0
+        for name, size in recipe.sizes.items():
+            growth *= size / max(self.base.sizes[name], 1)
+        # Most of a tiny call's time is overhead, which does not grow.
+        if (
+            self._largest_tensor(self.base) * growth > 2e6
+            or self._scout.slowest_call * growth > 10 * self._declaration.seconds
+        ):
+            yield LeftOut("over the budget")
+        else:
+            yield recipe
+
+    def _grown(self, base: Recipe, wanted: Sequence[int]) -> Iterator[Recipe | LeftOut]:
+        for name in self.sizes.names:
+            growth = Growth(self._declaration.seconds, partial(self._measure, name))
+            refusal = None
+            also = dict(_LONG_VALUES) if wanted is SWEEP and self.base.values == "normal" else {}
+            for size in self.sizes.swept(name, wanted, self.multiple):
+                if size > base.sizes[name] and not self.sizes.is_listed(name):
+                    refusal = refusal or growth.refusal(size)
+                if refusal:
+                    yield LeftOut(f"{name} {refusal}")
+                    continue
+                recipe = self._beside_small(name, size) if size > LONG else base.resized({name: size})
+                yield recipe
+                growth.ran(size, self._scout.slowest_call)
+                for values in dict.fromkeys(
+                    v for start in list(also) if size >= start for v in also.pop(start)
+                ):
+                    if DISTRIBUTIONS[values].suits(self._builder.dtype):
+                        yield replace(recipe, values=values)
+
+    def _beside_small(self, name: str, size: int) -> Recipe:
+        return self.base.resized({**self._small, name: size})
+
+    @cached_property
+    def _small(self) -> dict[str, int]:
+        """For each size, the least ordinary value that the op accepts."""
+        small = dict(self.base.sizes)
+        for name in self.sizes.names:
+            for wanted in (3, 4, 8):
+                tried = {**small, name: self.sizes.nearest(name, wanted)}
+                with suppress(InputsRaised):
+                    if tried[name] < small[name] and self._scout.grade(self.build(self.base.resized(tried))):
+                        small = tried
+        return small
+
+    def _measure(self, name: str, wanted: int) -> tuple[int, int]:
+        size = self.sizes.nearest(name, wanted)
+        return size, self._largest_tensor(self._beside_small(name, size))
+
+    def _largest_tensor(self, recipe: Recipe) -> int:
+        if recipe.name not in self._largest:
+            self._largest[recipe.name] = 1
+            with suppress(InputsRaised):
+                self._largest[recipe.name] = self._scout.largest_tensor(self.build(recipe))
+        return self._largest[recipe.name]
+
+    def _spoilt(self) -> Iterator[Sample]:
+        """The base with one tensor too short for the others, or one index past its end."""
+        sample, factory = self._builder.build(self.base, "base")
+        sample = self._declaration.finish(sample)
+        made = {m.tensor.data_ptr(): m for m in factory.made.values()}
+        for index, slot in enumerate(sample.slots):
+            known = made.get(slot.values.data_ptr())
+            for dim, size in enumerate(slot.values.shape):
+                if size > 2 and not slot.is_state:
+                    short = sample.with_values({index: slot.values.narrow(dim, 0, size - 1).contiguous()})
+                    yield replace(short, name=f"{sample.name},tensor{index}_dim{dim},short", kind="short")
+            if known and known.indexes is not None and slot.values.numel():
+                past = slot.values.clone()
+                past.view(-1)[0] = (
+                    known.indexes if isinstance(known.indexes, int) else self.base.sizes[known.indexes]
+                )
+                name = f"{sample.name},tensor{index},out_of_range"
+                yield replace(sample.with_values({index: past}), name=name, kind="out_of_range")

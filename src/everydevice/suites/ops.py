@@ -1,0 +1,176 @@
+"""`ed.op_suite`: a function, an autograd Function or a registered op, as a subject."""
+
+import functools
+import inspect
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from typing import Any, Unpack
+
+import torch
+from torch import Tensor
+
+from everydevice.checks import torch_private
+from everydevice.checks.subject import Invoke, Subject, calling
+from everydevice.errors import UsageError
+from everydevice.samples.factory import Inputs
+from everydevice.samples.sample import Sample, Slot
+from everydevice.suites.compiling import Compiled
+from everydevice.suites.keywords import Declared, Keywords, parameter_names
+
+
+def op_suite(
+    op: Any,
+    inputs: Inputs | Iterable[Inputs],
+    *,
+    reference: Any = None,
+    inplace: Callable[..., Any] | None = None,
+    **keywords: Unpack[Keywords],
+) -> Callable[..., None]:
+    """A test of `op` under every check that applies, on each device and dtype. Assign it to `test_NAME`.
+
+    `inputs` takes a tensor factory and returns the arguments: `lambda t: (t("rows", "n"), t("n"))`.
+    `reference` is a plain formula for the same result. docs/suites.md describes the other keywords.
+    """
+    __tracebackhide__ = True
+    declared, subject = op_subject(op, inputs, reference, inplace, keywords)
+    function = _function(op, "op")
+
+    def compiled(mode: str) -> Subject:
+        return replace(
+            subject,
+            invoke=calling(Compiled(function, mode)),
+            eager=subject.invoke,
+            with_out=None,
+            in_place=None,
+        )
+
+    return declared.test(subject, compiled)
+
+
+def op_subject(
+    op: Any, inputs: Inputs | Iterable[Inputs], reference: Any, inplace: Any, keywords: Keywords
+) -> tuple[Declared, Subject]:
+    function = _function(op, "op")
+    registered = torch_private.overloads(op)
+    schema = _functional_schema(registered)
+    names = tuple(a.name for a in schema if not a.kwarg_only) or _names(op) or _names(reference)
+    declared = Declared("op_suite", inputs, names, keywords, ("reference", "inplace"))
+    written = {
+        key for i, a in enumerate(schema) if a.alias_info and a.alias_info.is_write for key in (i, a.name)
+    }
+    viewed = {key for i, a in enumerate(schema) if a.alias_info for key in (i, a.name)}
+    name = getattr(op, "__name__", None) or repr(op)
+    if _is_torchs(op) and name.endswith("_") and not name.endswith("__"):
+        written.add(0)
+
+    def mutates(sample: Sample, slot: Slot) -> bool:
+        return slot.position in written or declared.mutates(sample, slot)
+
+    def aliases(sample: Sample, slot: Slot) -> bool:
+        return slot.position in viewed or declared.aliases(sample, slot)
+
+    subject = declared.subject(
+        name=name,
+        invoke=calling(function),
+        reference=None
+        if reference is None or reference is op
+        else calling(_function(reference, "reference")),
+        mutates=mutates,
+        aliases=aliases,
+        with_out=_out_form(function, registered),
+        in_place=calling(inplace) if inplace else _in_place_form(op, registered),
+        has_fake=True if registered or declared.wants("fake") else False if _is_torchs(op) else None,
+    )
+    return declared, subject
+
+
+def _is_autograd_function(op: Any) -> bool:
+    return isinstance(op, type) and issubclass(op, torch.autograd.Function)
+
+
+def _function(op: Any, role: str) -> Callable[..., Any]:
+    if isinstance(op, torch.nn.Module) and any(True for _ in op.parameters()):
+        raise UsageError(
+            f"op_suite: the {role} is a module with parameters. Use module_suite, which moves and checks them."
+        )
+    if not callable(op):
+        raise UsageError(f"op_suite: the {role} must be a function, not {op!r}.")
+    function: Callable[..., Any] = op.apply if _is_autograd_function(op) else op
+    return function
+
+
+def _names(op: Any) -> tuple[str, ...]:
+    owner = getattr(op, "__self__", op)
+    if not _is_autograd_function(owner):
+        return parameter_names(op)
+    takes_context = owner.setup_context is torch.autograd.Function.setup_context
+    return parameter_names(owner.forward)[takes_context:]
+
+
+def _is_torchs(op: Any) -> bool:
+    home = getattr(op, "__module__", None) or getattr(getattr(op, "__objclass__", None), "__module__", "")
+    return str(home).partition(".")[0] == "torch" and not _is_autograd_function(getattr(op, "__self__", None))
+
+
+def _functional_schema(registered: Sequence[torch_private.Operator]) -> Sequence[Any]:
+    schemas = [torch_private.arguments(op) for op in registered]
+    plain = [schema for schema in schemas if not any(argument.is_out for argument in schema)]
+    with_tensor = [schema for schema in plain if schema and "Tensor" in str(schema[0].type)]
+    return next(iter(with_tensor or plain or schemas), ())
+
+
+def _out_form(
+    function: Any, registered: Sequence[torch_private.Operator]
+) -> Callable[[Sequence[Tensor], bool], Invoke] | None:
+    if registered:
+        family = torch_private.family(registered[0])
+        outs = [
+            [a.name for a in torch_private.arguments(op) if a.is_out]
+            for op in torch_private.overloads(family)
+        ]
+        if not any(outs):
+            return None
+
+        def by_schema(targets: Sequence[Tensor], is_tuple: bool) -> Invoke:
+            names = next((names for names in outs if len(names) == len(targets)), ["out"] * len(targets))
+            return calling(family, **dict(zip(names, targets, strict=True)))
+
+        return by_schema
+    if _takes_out(function):
+        return lambda targets, is_tuple: calling(function, out=tuple(targets) if is_tuple else targets[0])
+    return None
+
+
+def _takes_out(function: Any) -> bool:
+    """Whether it may take an optional `out`. Only a call can tell for a function written in C++."""
+    if isinstance(function, functools.partial) and "out" in function.keywords:
+        return False
+    if _is_autograd_function(getattr(function, "__self__", None)) or isinstance(function, torch.nn.Module):
+        return False
+    try:
+        parameters = inspect.signature(function).parameters
+    except (TypeError, ValueError):
+        return True
+    if "out" in parameters:
+        return parameters["out"].default is not inspect.Parameter.empty
+    return getattr(function, "__name__", "") == "<lambda>" and any(
+        p.kind is p.VAR_KEYWORD for p in parameters.values()
+    )
+
+
+def _in_place_form(op: Any, registered: Sequence[torch_private.Operator]) -> Invoke | None:
+    if registered:
+        twin = torch_private.family(registered[0], "_")
+    elif "inplace" in parameter_names(op) and not isinstance(op, functools.partial):
+        return calling(op, inplace=True)
+    else:
+        name = getattr(op, "__name__", "")
+        is_method = op in (getattr(torch, name, None), getattr(Tensor, name, None))
+        twin = (
+            getattr(Tensor, f"{name}_", None) if is_method and name not in _OTHER_MEANING_IN_PLACE else None
+        )
+    return calling(twin) if twin else None
+
+
+# These share a name with a method that does something else.
+_OTHER_MEANING_IN_PLACE = ("normal", "bernoulli", "resize", "fill", "as_strided")
