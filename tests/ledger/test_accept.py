@@ -79,7 +79,7 @@ def test_a_small_mismatch_excuses_neither_garbage_nor_other_samples(desk):
     assert not desk.excuses(desk.case(name, desk.wrong(0.003, "shifted", "grad of args[0]: 1 of 8")))
 
 
-CLOSE = "Tensor-likes are not close!\n\nMismatched elements: {} / 8\nGreatest absolute difference: {} at index (1,)"
+CLOSE = "Tensor-likes are not close!\n\nMismatched elements: {} / 8\nGreatest absolute difference: {}"
 
 
 @pytest.mark.parametrize(
@@ -263,7 +263,7 @@ def test_junit_xml_is_accepted_by_full_id(desk):
     (desk.root / "t.py").touch()
     (desk.root / "junit.xml").write_text(
         """<testsuites><testsuite name="pytest">
-        <testcase classname="t" name="test_a[cpu]"><failure message="ValueError: no">E  ValueError: no</failure></testcase>
+        <testcase classname="t" name="test_a[cpu]"><failure message="ValueError: no"/></testcase>
         <testcase classname="t" name="test_fixed[cpu]"><failure message="Stale: it passed, but"/></testcase>
         </testsuite></testsuites>"""
     )

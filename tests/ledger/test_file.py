@@ -10,6 +10,7 @@ from everydevice.ledger.rules import Rule
 
 GOOD = 'version = 1\n\n[[known]]\ntests = ["a"]\nexpect = "fail"\nreason = "r"\n'
 SECOND = GOOD + '\n[[known]]\ntests = ["b"]\nexpect = "fail"\n'
+INLINE = 'version = 1\nknown = [{tests = "a", expect = "fail", reason = "r"}]\n'
 NEW = Rule(tests=("t.py::new",), expect="skip", reason="new")
 
 
@@ -100,8 +101,7 @@ def test_comments_and_spelling_survive_edits(desk):
 
 @pytest.mark.parametrize(
     "text",
-    ["", "# only a comment", "version = 1", "version = 1\nknown = []\n", GOOD.rstrip(), COMMENTED]
-    + ['version = 1\nknown = [{tests = "a", expect = "fail", reason = "r"}]\n'],
+    ["", "# only a comment", "version = 1", "version = 1\nknown = []\n", GOOD.rstrip(), COMMENTED, INLINE],
 )
 def test_any_valid_ledger_can_be_added_to_and_emptied(desk, text):
     desk.path.write_text(text)

@@ -35,6 +35,8 @@ def test_rocm_is_named_cuda_in_generated_tests():
         ("t.py::test_op", "t.py::test_op[cpu-float32]", True),
         ("t.py::test_op", "t.py::test_op[cpu-float32-3]", False),
         ("t.py::test_op", "t.py::test_op2", False),
+        ("t.py::TestCPU::test_op", "t.py::TestCPU::test_op_cpu_int8", True),
+        ("t.py::TestCPU::test_op", "t.py::TestCUDA::test_op_cuda_int8", False),
         ("t.py::test_op[ab]", "t.py::test_op[a]", False),
         ("t.py::test_?", "t.py::test_a", False),
         ("t.py::*", "t.py::TestA::test_b[x]", True),

@@ -151,7 +151,8 @@ class _Tests:
         text = pattern.removesuffix("*")
         near = {*_around(forwards, text), *(name[::-1] for name in _around(backwards, text[::-1]))}
         if text != pattern and text.endswith(("::", "[")):
-            near = {name[: name.rindex(text[-1]) + 1] + "*" for name in near if text[-1] in name}
+            mark, depth = text[-1], text.count(text[-1])
+            near = {mark.join([*name.split(mark)[:depth], "*"]) for name in near if name.count(mark) >= depth}
         return next(iter(difflib.get_close_matches(pattern, sorted(near), n=1, cutoff=0.5)), None)
 
     @cached_property

@@ -38,9 +38,14 @@ def twin(pattern: str) -> str:
 
 
 def spellings(key: CaseKey) -> tuple[str, ...]:
-    """What a pattern may match: the node id, and the id without its device, dtype and check."""
+    """What a pattern may match: first the node id, and last the id without device, dtype and check."""
     bare = bare_id(*key)
-    return (key.id,) if bare == key.id else (key.id, bare)
+    if bare == key.id:
+        return (bare,)
+    if key.id.endswith("]"):
+        return key.id, bare
+    # PyTorch's own lists name a generated test by its device's class: TestFooCUDA::test_bar.
+    return key.id, key.id[: key.id.rindex("::")] + bare[bare.rindex("::") :], bare
 
 
 class PatternIndex(Generic[T]):

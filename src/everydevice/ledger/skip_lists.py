@@ -80,22 +80,11 @@ def _disabled(
 
 def _generated_box(test_id: str, device: str | None) -> Box:
     """Tests that differ only in their dtype get one name, so that they can share an entry."""
-    owner, _, method = test_id.rpartition("::")
-    dtypes = split_dtypes(method)[1]
-    if device is None and not dtypes:
-        # As in PyTorch, "test_add (TestFooCUDA)" stands for test_add_cuda in every dtype.
-        device = next((name for name in ("cpu", "cuda", "xpu", "mps") if owner.endswith(name.upper())), None)
-        if device is None or method.endswith(f"_{device}"):
-            return Box((test_id,))
-        bare = bare_id(f"{test_id}_{device}", device, None, None)
-        return Box((bare,), _torch_devices(device))
+    dtypes = split_dtypes(test_id)[1]
     if device is None or len(dtypes) != 1:
         return Box((test_id,))
-    return Box((bare_id(test_id, device, dtypes[0], None),), _torch_devices(device), dtypes)
-
-
-def _torch_devices(device: str) -> tuple[str, ...]:
-    return ("cuda", "rocm") if device == "cuda" else (device,)
+    devices = ("cuda", "rocm") if device == "cuda" else (device,)
+    return Box((bare_id(test_id, device, dtypes[0], None),), devices, dtypes)
 
 
 def read_optests(path: Path) -> Iterator[Item | Unused]:

@@ -1,0 +1,126 @@
+"""What the ledger costs a run, and how long its commands take."""
+
+import json
+import random
+
+from benchmarks.harness import Figure, pytest, python, side_by_side
+from everydevice.model.names import DTYPE_GROUPS
+
+CASES = 50_000
+LISTED = 32_000
+DTYPES = DTYPE_GROUPS["all"][:10]
+
+GENERATED = f"""
+import unittest
+
+class TestOpsPRIVATEUSE1(unittest.TestCase):
+    pass
+
+for number in range({CASES // len(DTYPES)}):
+    for dtype in {DTYPES}:
+        setattr(TestOpsPRIVATEUSE1, f"test_ref_op{{number}}_npu_{{dtype}}", lambda self: None)
+"""
+KNOWN_FAILURES = """
+import os, time
+import pytest, torch
+
+class Broken(torch.nn.Module):
+    def forward(self, x):
+        raise NotImplementedError("no kernel")
+
+model = torch.nn.Sequential(torch.nn.ReLU(), Broken())
+if os.environ.get("PEER"):
+    pytestmark = pytest.mark.xfail(raises=NotImplementedError, strict=True)
+
+@pytest.mark.parametrize("number", range(100))
+def test_model(number):
+    model(torch.ones(1))
+"""
+STOPWATCH = """
+import time
+import pytest
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtestloop(session):
+    start = time.perf_counter()
+    result = yield
+    print(f"\\nseconds a test: {(time.perf_counter() - start) / len(session.items)}")
+    return result
+"""
+FAILING_LEDGER = """
+[[known]]
+tests = ["test_model.py::*"]
+expect = "fail"
+raises = "NotImplementedError"
+match = "no kernel"
+reason = "No kernel"
+"""
+
+
+def figures(folder):
+    yield from _collection(folder / "collection")
+    yield _known_failure(folder / "failures")
+    yield from _commands(folder / "commands")
+
+
+def _listed():
+    """A backend's list: most of its tests, in a few hundred sets of dtypes."""
+    rng = random.Random(0)
+    sets = [rng.sample(DTYPES, rng.randint(4, 9)) for _ in range(300)]
+    pairs = [(number, dtype) for number in range(CASES // len(DTYPES)) for dtype in rng.choice(sets)]
+    return [f"test_ref_op{number}_npu_{dtype}" for number, dtype in pairs[:LISTED]]
+
+
+def _collection(folder):
+    folder.mkdir()
+    (folder / "test_ops.py").write_text(GENERATED)
+    listed = {f"{name} (__main__.TestOpsPRIVATEUSE1)": ["", []] for name in _listed()}
+    (folder / "list.json").write_text(json.dumps(listed))
+    python(folder, "-m", "everydevice", "import", "--from=pytorch", "list.json", "--ledger=big.toml")()
+    (folder / "empty.toml").touch()
+    ours, empty, plain = side_by_side(
+        pytest(folder, "--collect-only", "-q", "--ed-ledger=big.toml"),
+        pytest(folder, "--collect-only", "-q", "--ed-ledger=empty.toml"),
+        pytest(folder, "--collect-only", "-q", plugins=()),
+    )
+    name = f"collecting {CASES:,} cases, {LISTED:,} of them listed"
+    yield Figure(name, ours, "an empty ledger", empty, within=1.1)
+    yield Figure(name, ours, "plain pytest", plain, within=1.1)
+
+
+def _known_failure(folder):
+    folder.mkdir()
+    (folder / "test_model.py").write_text(KNOWN_FAILURES)
+    (folder / "conftest.py").write_text(STOPWATCH)
+    (folder / "ledger.toml").write_text(FAILING_LEDGER)
+    runs = pytest(folder, "--ed-ledger=ledger.toml"), pytest(folder, plugins=(), env={"PEER": "1"})
+    ours, peer = (
+        min(float(run().split("seconds a test: ")[1].split()[0]) for _ in range(2)) * 1e3 for run in runs
+    )
+    return Figure("a known failure inside an nn.Module", ours, "pytest's xfail", peer, faster=20, unit="ms")
+
+
+def _commands(folder):
+    """The floor is a script that only reads the results with the standard library."""
+    folder.mkdir()
+    (folder / "pytest.ini").touch()
+    failing, lines = set(_listed()), [{"type": "run", "version": 1, "platform": "linux"}]
+    for number in range(CASES // len(DTYPES)):
+        for dtype in DTYPES:
+            name = f"test_ref_op{number}_npu_{dtype}"
+            message = f"\"op{number}\" not implemented for '{dtype}'"
+            failures = [{"kind": "not implemented", "raises": "NotImplementedError", "message": message}]
+            verdict = {"outcome": "failed", "failures": failures} if name in failing else {"outcome": "passed"}
+            node_id = f"test_ops.py::TestOpsPRIVATEUSE1::{name}"
+            lines.append({"type": "case", "id": node_id, "device": "npu", "dtype": dtype, **verdict})
+    (folder / "results.jsonl").write_text("\n".join(map(json.dumps, [*lines, {"type": "end"}])))
+    command = ("-m", "everydevice")
+    python(folder, *command, "accept", "results.jsonl")()
+    accept, audit, floor = side_by_side(
+        python(folder, *command, "accept", "results.jsonl", "--ledger=new.toml", "--dry-run"),
+        python(folder, *command, "audit", "results.jsonl"),
+        python(folder, "-c", "import json; cases = [json.loads(line) for line in open('results.jsonl')]"),
+        rounds=2,
+    )
+    yield Figure(f"accept, {LISTED:,} failures in {CASES:,} cases", accept, "reading the JSON", floor, within=15)
+    yield Figure("audit of the same", audit, "reading the JSON", floor, within=15)
