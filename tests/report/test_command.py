@@ -78,6 +78,11 @@ def test_shards_add_up_and_a_file_named_twice_counts_once(project):
     assert (whole["total"], whole["red"]) == (1, False)
     mixed = report(project, "1.jsonl", "2.jsonl", "mac.jsonl")
     assert mixed["problems"] == ["No results for 1 shard of job mac: 1/2."]
+    write_run(project, "old.jsonl", [case("b")], shard=[2, 2], job="linux", commit="a" * 40)
+    assert not report(project, "1.jsonl", "old.jsonl")["complete"]
+    alone = report(project, "1.jsonl", "--lone-shard")
+    assert not alone["red"]
+    assert "nothing of the other shards" in alone["warnings"][0]
 
 
 def test_a_pass_in_one_job_does_not_hide_a_failure_in_another(project):
@@ -147,14 +152,16 @@ def test_comparison_keeps_jobs_apart(project):
 def test_long_lists_are_cut_visibly_and_markdown_fits_a_comment(project):
     cases = [
         failing(f"t{n}{'x' * 400}", f"cause_{n} " * 200, device=f"device{n % 12}", rerun="y" * 9000)
-        for n in range(600)
+        for n in range(40)
     ]
     path = write_run(project, "r.jsonl", cases)
-    assert "and 590 more causes" in project.cli("report", path).stdout
-    assert "cause_599" in project.cli("report", path, "--all").stdout
+    assert "and 30 more causes" in project.cli("report", path).stdout
+    assert "cause_39" in project.cli("report", path, "--all").stdout
     markdown = project.cli("report", path, "--format", "markdown").stdout
     assert len(markdown) < 65_536
-    assert "more causes" in markdown
+    assert "and 35 more causes" in markdown
+    path = write_run(project, "r.jsonl", [failing("a", "boom", rerun="y" * 70_000)])
+    assert project.cli("report", path, "--format", "markdown").stdout.endswith("too long for a comment.\n")
 
 
 def test_names_and_messages_stay_text(project):

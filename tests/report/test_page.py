@@ -116,6 +116,9 @@ def test_views_give_causes_reasons_notes_and_changes(page, address):
     expect(wrong).to_contain_text("2 cases")
     expect(wrong.locator(".command code")).to_have_text("pytest -k mul")
     expect(page.locator("main")).to_contain_text("Was wrong for bool")
+    page.get_by_label("Dtype", exact=True).select_option("bfloat16")
+    expect(wrong.locator("> pre")).to_have_text("off by 0.25")
+    page.get_by_role("button", name="Clear").click()
     expect(show(page, "known")).to_contain_text("No FFT kernels yet")
     expect(page.get_by_role("link")).to_have_attribute("href", "https://example.org/issues/12")
     expect(show(page, "unchecked")).to_contain_text("needs LAPACK")
@@ -162,3 +165,39 @@ def test_a_large_run_draws_only_a_part_and_all_of_it_can_be_found(page, project)
     page.get_by_text("Full text").click()
     expect(page.locator("dialog")).to_contain_text("80,010 characters left out")
     expect(page.locator("dialog")).to_contain_text("xfinal")
+
+
+def test_history_shows_commits_by_jobs_and_a_test_over_time(page, project):
+    def commit(subject):
+        who = ("-c", "user.name=A", "-c", "user.email=a@example.org")
+        project.run("git", *who, "commit", "--allow-empty", "-m", subject)
+        return project.run("git", "rev-parse", "HEAD").stdout.strip()
+
+    project.run("git", "init", "-b", "main")
+    first, second, third = map(commit, ("Start", "Rerun", "Break <img src=x> it"))
+    good, bad = [case("norm"), case("add")], [failing("norm", AWKWARD), case("add")]
+    runs = [
+        write_run(project, "1", good, commit=first, job="linux"),
+        write_run(project, "2", good, commit=second, job="linux"),
+        write_run(project, "3", bad, commit=second, job="linux"),
+        write_run(project, "4", bad, commit=third, job="linux"),
+        write_run(project, "5", good, commit=first, job="mac", problems=["a worker was lost"]),
+        write_run(project, "6", [case("add")], commit=third, job="mac", shard=[1, 2]),
+    ]
+    assert project.cli("record", *runs, "--history", "past").returncode == 0
+    page.goto(make_page(project, "4", "--history", "past"))
+    main = show(page, "history")
+    cross, tick = "\N{MULTIPLICATION X}", "\N{CHECK MARK}"
+    expect(main.locator("tbody td")).to_have_text(
+        [f"{cross} 1", "incomplete", f"{cross} 1", "no run", tick, f"{cross} problem"]
+    )
+    expect(main.locator("tbody th").first).to_contain_text("Break <img src=x> it")
+    main.locator("td button").first.click()
+    expect(page.locator("dialog .track .name")).to_have_text([bad[0]["id"]])
+    page.keyboard.press("Escape")
+    page.get_by_role("searchbox").fill("norm")
+    expect(main.locator(".strip")).to_have_text([f"{tick}~{cross}", f"{tick}··"])
+    main.locator("summary").click()
+    expect(main).to_contain_text(f"2 commits from {second[:10]} to {third[:10]}")
+    expect(main).to_contain_text("<img src=x onerror")
+    expect(page.locator("img")).to_have_count(0)

@@ -37,6 +37,7 @@ from everydevice.results.load import load_results
     show_default=True,
     help="How many of the latest commits the history view shows.",
 )
+@click.option("--lone-shard", is_flag=True, help="Do not count other shards as missing.")
 @click.option("--all", "everything", is_flag=True, help="Cut no list short in text and Markdown.")
 def command(
     files: tuple[Path, ...],
@@ -45,6 +46,7 @@ def command(
     compare: tuple[Path, ...],
     history: Path | None,
     commits: int,
+    lone_shard: bool,
     everything: bool,
 ) -> None:
     """Summarise one run, from the results files or JUnit XML of its shards, machines or jobs.
@@ -54,7 +56,7 @@ def command(
     if history and output_format != "html":
         raise UsageError("--history adds a view to the HTML page. Give --format html with it.")
     gc.disable()  # nothing here forms a cycle, and searching a large run for them doubles the time
-    report = Report(_load(files, output), _load(compare, output))
+    report = Report(_load(files, output), _load(compare, output), lone_shard)
     match output_format:
         case "json":
             text = render_json(report)

@@ -46,17 +46,13 @@ def render_json(report: Report) -> str:
 
 
 def _group(report: Report, group: Group) -> dict[str, Any]:
-    entries = [report.entries[position] for position in group.members]
-    return {
-        "status": group.status.name,
-        "label": group.label,
-        "text": group.text,
-        "issue": group.issue,
-        "cases": [
-            {"id": entry.case.id, "job": report.results[entry.run].run.job, "rerun": entry.case.rerun}
-            for entry in entries
-        ],
-    }
+    cases = []
+    for position, text in group.members.items():
+        case, _, _, run = report.entries[position]
+        failure = {"message": text, "rerun": case.rerun} if group.section == "failures" else {}
+        cases.append({"id": case.id, "job": report.results[run].run.job, **failure})
+    heading = {"status": group.status.name, "label": group.label, "text": group.text, "issue": group.issue}
+    return {**heading, "cases": cases}
 
 
 def _comparison(comparison: Comparison) -> dict[str, Any]:

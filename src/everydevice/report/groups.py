@@ -29,7 +29,7 @@ class Group:
     label: str  # such as "wrong value" or "skipped"
     text: str  # the first member's message, or the reason or note that all share
     issue: str | None
-    members: list[int]  # positions among the report's entries
+    members: dict[int, str]  # positions among the report's entries, each with its own wording of the text
 
 
 class _Heading(NamedTuple):
@@ -50,10 +50,8 @@ def groups_of(entries: Sequence[Entry]) -> list[Group]:
             key = heading.cause or heading
             if key not in groups:
                 status = PARTIAL if heading.section == "notes" else entry.status
-                groups[key] = Group(heading.section, status, heading.label, heading.text, heading.issue, [])
-            members = groups[key].members
-            if not members or members[-1] != position:
-                members.append(position)
+                groups[key] = Group(heading.section, status, heading.label, heading.text, heading.issue, {})
+            groups[key].members.setdefault(position, heading.text)
     return sorted(groups.values(), key=_urgency)
 
 

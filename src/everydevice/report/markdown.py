@@ -26,10 +26,13 @@ def render_markdown(report: Report, *, everything: bool = False) -> str:
     if everything:
         return lay_out_markdown(outline(report, None))
     for limit in (DEFAULT_LIMIT, DEFAULT_LIMIT // 2, 1):
-        if len(document := lay_out_markdown(outline(report, limit))) <= COMMENT_LIMIT:
+        blocks = list(outline(report, limit))
+        if len(document := lay_out_markdown(blocks)) <= COMMENT_LIMIT:
             return document
-    cut = "\n\nThe rest is too long for a comment.\n"
-    return document[: document.rindex("\n\n### ", 0, COMMENT_LIMIT - len(cut))] + cut
+    while len(document) > COMMENT_LIMIT:
+        blocks.pop()
+        document = lay_out_markdown([*blocks, Line(["The rest is too long for a comment."])])
+    return document
 
 
 def lay_out_markdown(blocks: Iterable[Block]) -> str:

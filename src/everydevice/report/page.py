@@ -94,8 +94,8 @@ def _data(report: Report, timeline: "Timeline | None") -> dict[str, Any]:
         "story": [_story(case, texts) for case in cases],
         "sections": dict(SECTIONS),
         "groups": [
-            (group.section, group.status.rank, group.label, texts[group.text], group.issue, group.members)
-            for group in report.groups
+            (g.section, g.status.rank, g.label, g.issue, [*g.members], [texts[t] for t in g.members.values()])
+            for g in report.groups
         ],
         "texts": list(texts),
         "sources": [results.source for results in report.results],

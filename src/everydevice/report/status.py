@@ -36,11 +36,15 @@ _BY_NAME: Mapping[str, Status] = MappingProxyType({status.name: status for statu
 
 
 def status_of(case: Case) -> Status:
+    return status_from(case.outcome, red=case.red)
+
+
+def status_from(outcome: Outcome, *, red: bool) -> Status:
     """Never `PARTIAL`, which describes a cell. The tone is "bad" exactly when the case is red."""
-    if case.outcome is Outcome.PASSED:
-        return STALE if case.red else PASSED
-    status = _BY_NAME[case.outcome]
-    return KNOWN if status.tone == "bad" and not case.red else status
+    status = _BY_NAME[outcome]
+    if red:
+        return STALE if status is PASSED else status
+    return KNOWN if status.tone == "bad" else status
 
 
 def notes_of(case: Case) -> tuple[str, ...]:

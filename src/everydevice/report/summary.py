@@ -1,7 +1,7 @@
 """Results, gathered into the one `Report` that every format shows."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -21,6 +21,7 @@ class Report:
 
     results: Sequence[Results]
     earlier: Sequence[Results] = ()
+    lone_shard: bool = False  # the reader knows that other shards are reported elsewhere
 
     @cached_property
     def entries(self) -> list[Entry]:
@@ -52,7 +53,7 @@ class Report:
     @cached_property
     def gaps(self) -> list[str]:
         """Why the run is incomplete."""
-        return list(_gaps(self.results))
+        return list(_gaps(self.results, all_shards=not self.lone_shard))
 
     @cached_property
     def problems(self) -> list[str]:
@@ -71,7 +72,10 @@ class Report:
     @cached_property
     def warnings(self) -> list[str]:
         commits = sorted({results.run.commit[:12] for results in self.results if results.run.commit})
-        return [f"The files come from different commits: {', '.join(commits)}."] * (len(commits) > 1)
+        warnings = [f"The files come from different commits: {', '.join(commits)}."] * (len(commits) > 1)
+        if self.lone_shard and any(results.run.selection.shard for results in self.results):
+            warnings.append("This is part of a sharded run, and says nothing of the other shards.")
+        return warnings
 
     @property
     def red(self) -> bool:
@@ -101,7 +105,12 @@ class Report:
     def comparison(self) -> Comparison | None:
         if not self.earlier:
             return None
-        return compare(self.earlier, self.results, self.entries, list(_gaps(self.earlier)))
+        return compare(
+            self.earlier,
+            self.results,
+            self.entries,
+            list(_gaps(self.earlier, all_shards=not self.lone_shard)),
+        )
 
 
 def counted(number: int, noun: str) -> str:
@@ -131,16 +140,20 @@ def run_facts(results: Results) -> dict[str, str]:
     return {name: value for name, value in facts.items() if value}
 
 
-def _gaps(files: Sequence[Results]) -> Iterator[str]:
-    jobs: dict[str | None, list[Results]] = {}
+def _gaps(files: Sequence[Results], *, all_shards: bool) -> Iterator[str]:
+    # A shard of another commit, mode or device does not stand in for a missing one.
+    jobs: dict[Hashable, list[Results]] = {}
     for results in files:
-        jobs.setdefault(results.run.job, []).append(results)
+        run = results.run
+        key = (run.job, run.commit, run.selection.mode, frozenset(run.selection.devices))
+        jobs.setdefault(key, []).append(results)
         if results.end is None:
             yield f"{results.source} has no end line: the run was cut short, and cases may be missing."
         if unrun := sum([case.outcome is Outcome.NOT_RUN for case in results.cases]):
             yield f"{results.source}: {counted(unrun, 'case')} did not run."
-    for job, parts in jobs.items():
-        if missing := missing_shards(part.run for part in parts):
+    for parts in jobs.values():
+        job = parts[0].run.job
+        if all_shards and (missing := missing_shards(part.run for part in parts)):
             named = shorten(", ".join(f"{index}/{total}" for index, total in missing), 100)
             of_job = f" of job {job}" if job else ""
             yield f"No results for {counted(len(missing), 'shard')}{of_job}: {named}."

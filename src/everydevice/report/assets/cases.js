@@ -13,7 +13,8 @@ const wordsOf = (query) => query.toLowerCase().split(/\s+/).filter(Boolean);
 const hasWords = (text, words) => words.every((word) => text.toLowerCase().includes(word));
 
 /** A case's status in a cell, where a pass with notes is not a plain pass. */
-const cellRank = (at) => (data.status[at] === RANK.passed && data.story[at]?.notes ? RANK.partial : data.status[at]);
+const cellRank = (at) =>
+  data.status[at] === RANK.passed && data.story[at]?.notes ? RANK.partial : data.status[at];
 
 /** As `merged` in status.py. */
 function merged(first, second) {
@@ -33,9 +34,12 @@ function finder(word) {
   searchable.ids ??= data.id.map((id) => id.toLowerCase());
   searchable.texts ??= data.texts.map((text) => text.toLowerCase());
   const found = [];
-  const inText = (number) => number !== undefined && (found[number] ??= searchable.texts[number].includes(word));
+  const inText = (number) =>
+    number !== undefined && (found[number] ??= searchable.texts[number].includes(word));
   const inStory = ({ reason, issue, notes, failures }) =>
-    inText(reason) || inText(issue) || notes?.some(inText) ||
+    inText(reason) ||
+    inText(issue) ||
+    notes?.some(inText) ||
     failures?.some(([label, message]) => inText(label) || inText(message));
   return (at) => searchable.ids[at].includes(word) || (data.story[at] !== null && inStory(data.story[at]));
 }

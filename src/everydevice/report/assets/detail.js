@@ -9,7 +9,10 @@ function caseFold(at, { open = false, name = shortName(data.id[at]) } = {}) {
 
 function samplesOf(at) {
   const [judged, leftOut] = [data.judged[at], data.leftOut[at]];
-  const parts = [judged !== null && `${thousands(judged)} judged`, leftOut && `${thousands(leftOut)} left out`];
+  const parts = [
+    judged !== null && `${thousands(judged)} judged`,
+    leftOut && `${thousands(leftOut)} left out`,
+  ];
   return parts.filter(Boolean).join(", ");
 }
 
@@ -36,7 +39,10 @@ function caseBody(at) {
     ["File", data.sources.length > 1 && data.sources[data.run[at]]],
   ];
   return [
-    h("dl", facts.filter(([, value]) => value).map(([name, value]) => [h("dt", name), h("dd", value)])),
+    h(
+      "dl",
+      facts.filter(([, value]) => value).map(([name, value]) => [h("dt", name), h("dd", value)]),
+    ),
     pagedList("div", story.failures ?? [], 5, failureBlock),
     story.rerun && command(story.rerun),
     story.detail !== undefined && fold("Full text", () => h("pre", text(story.detail)), !story.failures),

@@ -61,7 +61,10 @@ function command(text) {
     getSelection().selectAllChildren(code);
     event.target.textContent = await Promise.resolve()
       .then(() => navigator.clipboard.writeText(text))
-      .then(() => "Copied", () => "Selected");
+      .then(
+        () => "Copied",
+        () => "Selected",
+      );
   };
   return h("div.command", code, h("button", { type: "button", click: copy }, "Copy"));
 }
@@ -83,7 +86,8 @@ function arrowKeys(table, more) {
     const column = current.parentElement.cellIndex;
     const distance = (button) => Math.abs(button.parentElement.cellIndex - column);
     // Every row has a button, but not always in this column.
-    const nearest = (other) => [...(other?.querySelectorAll("button") ?? [])].sort((a, b) => distance(a) - distance(b))[0];
+    const nearest = (other) =>
+      [...(other?.querySelectorAll("button") ?? [])].sort((a, b) => distance(a) - distance(b))[0];
     const moves = {
       ArrowLeft: () => across[across.indexOf(current) - 1],
       ArrowRight: () => across[across.indexOf(current) + 1],

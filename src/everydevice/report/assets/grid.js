@@ -10,8 +10,9 @@ const deviceOfColumn = (column) => Math.floor(column / dtypeCount);
  */
 function gridRows({ scope, matching }) {
   const rows = [];
-  for (const at of matching) rows[data.row.of[at]] ??= { number: data.row.of[at], cases: [], worst: null, red: 0 };
-  const used = [];
+  for (const at of matching)
+    rows[data.row.of[at]] ??= { number: data.row.of[at], cases: [], worst: null, red: 0 };
+  const cells = []; // by column, then by row
   for (const at of scope) {
     const row = rows[data.row.of[at]];
     if (!row) continue;
@@ -19,19 +20,29 @@ function gridRows({ scope, matching }) {
     row.cases.push(at);
     row.worst = merged(row.worst ?? rank, rank);
     if (data.statuses[rank].tone === "bad") row.red += 1;
-    used[columnOf(at)] = true;
+    const column = (cells[columnOf(at)] ??= new Map());
+    column.set(row.number, merged(column.get(row.number) ?? rank, rank));
   }
-  return { rows: rows.filter(Boolean), columns: Object.keys(used).map(Number) };
+  return { rows: rows.filter(Boolean), columns: Object.keys(cells).map(Number), cells };
 }
 
-function gridHead(columns, starts) {
+function gridHead(columns, starts, cells) {
   const devices = starts.map((start) => {
-    const span = columns.filter((column) => deviceOfColumn(column) === deviceOfColumn(start)).length;
-    return h("th.start", { colspan: span, scope: "colgroup" }, data.device.names[deviceOfColumn(start)] ?? "no device");
+    const own = columns.filter((column) => deviceOfColumn(column) === deviceOfColumn(start));
+    const ranks = own.flatMap((column) => [...cells[column].values()]);
+    const passing = ranks.filter((rank) => data.statuses[rank].tone === "good").length;
+    const hasRoom = own.length >= 6;
+    const tally = hasRoom && h("span.aside", `${thousands(passing)} of ${thousands(ranks.length)} pass`);
+    const name = data.device.names[deviceOfColumn(start)] ?? "no device";
+    return h("th.start", { colspan: own.length, scope: "colgroup" }, name, " ", tally);
   });
   const dtypes = columns.map((column) => {
     const title = data.dtype.names[column % dtypeCount] ?? "no dtype";
-    return h(starts.includes(column) ? "th.start" : "th", { scope: "col", title }, data.dtype.short[column % dtypeCount]);
+    return h(
+      starts.includes(column) ? "th.start" : "th",
+      { scope: "col", title },
+      data.dtype.short[column % dtypeCount],
+    );
   });
   return h("thead", h("tr.devices", h("td"), devices), h("tr", h("td"), dtypes));
 }
@@ -39,7 +50,9 @@ function gridHead(columns, starts) {
 function gridCell(name, column, cases, matches) {
   const rank = cases.map(cellRank).reduce(merged);
   const { tone, glyph, label, name: status } = data.statuses[rank];
-  const place = [data.device.names[deviceOfColumn(column)], data.dtype.names[column % dtypeCount]].filter(Boolean).join(" ");
+  const place = [data.device.names[deviceOfColumn(column)], data.dtype.names[column % dtypeCount]]
+    .filter(Boolean)
+    .join(" ");
   const description = `${shortName(name)} ${place}: ${label}`;
   const dim = cases.some((at) => matches[at]) ? "" : ".dim";
   const click = () => showCases(shortName(name), place, cases);
@@ -55,7 +68,10 @@ function gridRow(row, columns, starts, matches) {
   const cells = [];
   for (const at of row.cases) (cells[columnOf(at)] ??= []).push(at);
   const cell = (column) =>
-    h(starts.includes(column) ? "td.start" : "td", cells[column] && gridCell(name, column, cells[column], matches));
+    h(
+      starts.includes(column) ? "td.start" : "td",
+      cells[column] && gridCell(name, column, cells[column], matches),
+    );
   return h("tr", rowHeading(name), columns.map(cell));
 }
 
@@ -66,15 +82,22 @@ function rowHeading(name) {
 }
 
 function gridView(selection) {
-  const { rows, columns } = gridRows(selection);
+  const { rows, columns, cells } = gridRows(selection);
   const byName = selection.state.order === "name";
   // The rows are in the order of their names already, and the sort is stable.
   if (!byName) rows.sort((a, b) => b.red - a.red || a.worst - b.worst);
-  const starts = columns.filter((column, i) => !i || deviceOfColumn(columns[i - 1]) !== deviceOfColumn(column));
+  const starts = columns.filter(
+    (column, i) => !i || deviceOfColumn(columns[i - 1]) !== deviceOfColumn(column),
+  );
   const body = h("tbody");
   const pageSize = Math.max(30, Math.min(100, Math.floor(2000 / columns.length)));
   const more = paged(body, rows, pageSize, (row) => gridRow(row, columns, starts, selection.matches));
-  const table = h("table.grid", { "aria-label": "Support by device and dtype" }, gridHead(columns, starts), body);
+  const table = h(
+    "table.grid",
+    { "aria-label": "Support by device and dtype" },
+    gridHead(columns, starts, cells),
+    body,
+  );
   arrowKeys(table, more);
 
   const reorder = () => {
@@ -82,7 +105,13 @@ function gridView(selection) {
     $("order").focus();
   };
   const present = new Set([...data.status, RANK.partial]);
-  const key = data.statuses.filter(({ rank }) => present.has(rank)).map(({ rank, label }) => h("span", mark(rank), label));
-  const order = h("button", { type: "button", id: "order", click: reorder }, byName ? "Sort worst first" : "Sort by name");
+  const key = data.statuses
+    .filter(({ rank }) => present.has(rank))
+    .map(({ rank, label }) => h("span", mark(rank), label));
+  const order = h(
+    "button",
+    { type: "button", id: "order", click: reorder },
+    byName ? "Sort worst first" : "Sort by name",
+  );
   return [h("div.key", key, h("span.aside", counted(rows.length, "row")), order), table, more];
 }

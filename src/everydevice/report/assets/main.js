@@ -4,14 +4,18 @@ const STATE_KEYS = ["view", "q", "status", "order", ...FACETS];
 const form = $("filters");
 
 function sectionsTab(name, title, sections) {
-  const members = groups.filter((group) => sections.includes(group.section)).flatMap((group) => group.members);
+  const members = groups
+    .filter((group) => sections.includes(group.section))
+    .flatMap((group) => group.members);
   const cases = [...new Set(members)];
-  return cases.length && {
-    name,
-    title,
-    count: ({ matches }) => cases.reduce((sum, at) => sum + matches[at], 0),
-    render: (selection) => sectionsView(sections, selection),
-  };
+  return (
+    cases.length && {
+      name,
+      title,
+      count: ({ matches }) => cases.reduce((sum, at) => sum + matches[at], 0),
+      render: (selection) => sectionsView(sections, selection),
+    }
+  );
 }
 
 const views = [
@@ -21,7 +25,13 @@ const views = [
   sectionsTab("unchecked", "Not checked", ["unchecked"]),
   sectionsTab("notes", "Notes", ["notes"]),
   { name: "cases", title: "All cases", render: casesView },
-  data.comparison && { name: "changes", title: "Changes", render: changesView, needsNoCases: true },
+  data.comparison && {
+    name: "changes",
+    title: "Changes",
+    count: (selection) => matchingChanges(selection).length,
+    render: changesView,
+    needsNoCases: true,
+  },
   data.history && { name: "history", title: "History", render: historyView, needsNoCases: true },
 ].filter(Boolean);
 
@@ -48,12 +58,15 @@ function render() {
     if (view.count) view.button.lastChild.textContent = thousands(view.count(selection));
   }
   for (const key of ["q", ...FACETS]) if (form[key].value !== state[key]) form[key].value = state[key];
+  for (const facet of FACETS) form[facet].disabled = current.name === "history";
   for (const chip of $("statuses").children) {
     chip.setAttribute("aria-pressed", state.status.split(",").includes(chip.dataset.status));
   }
   const filtered = ["q", "status", ...FACETS].some((key) => state[key]);
   $("clear").hidden = !filtered;
-  $("matching").textContent = filtered ? `${thousands(selection.matching.length)} of ${counted(total, "case")}` : "";
+  $("matching").textContent = filtered
+    ? `${thousands(selection.matching.length)} of ${counted(total, "case")}`
+    : "";
   const shown = selection.matching.length || current.needsNoCases;
   const empty = total ? "No case matches the filters." : "The run holds no cases.";
   $("view").replaceChildren(h("div", shown ? current.render(selection) : nothing(empty)));
@@ -67,15 +80,24 @@ function toggleStatus(name) {
 
 for (const view of views) {
   const click = () => update({ view: view.name });
-  view.button = h("button", { type: "button", "data-view": view.name, click }, view.title, view.count && h("span.count"));
+  view.button = h(
+    "button",
+    { type: "button", "data-view": view.name, click },
+    view.title,
+    view.count && h("span.count"),
+  );
   $("views").append(view.button);
 }
 for (const facet of FACETS) {
   const names = data[facet].names.filter(Boolean);
-  form[facet].append(h("option", { value: "" }, `All ${facet}s`), ...names.map((name) => h("option", { value: name }, name)));
+  form[facet].append(
+    h("option", { value: "" }, `All ${facet}s`),
+    ...names.map((name) => h("option", { value: name }, name)),
+  );
   form[facet].hidden = data[facet].names.length < 2;
 }
-for (const chip of $("statuses").children) chip.addEventListener("click", () => toggleStatus(chip.dataset.status));
+for (const chip of $("statuses").children)
+  chip.addEventListener("click", () => toggleStatus(chip.dataset.status));
 form.addEventListener("input", ({ target }) => update({ [target.name]: target.value }));
 form.addEventListener("submit", (event) => event.preventDefault());
 $("clear").addEventListener("click", () => {
@@ -91,6 +113,7 @@ addEventListener("keydown", (event) => {
 });
 addEventListener("popstate", readAddress);
 // The grid's headings stick below the controls, whose height depends on the window's width.
-new ResizeObserver(() => document.documentElement.style.setProperty("--controls", `${$("controls").offsetHeight}px`))
-  .observe($("controls"));
+new ResizeObserver(() =>
+  document.documentElement.style.setProperty("--controls", `${$("controls").offsetHeight}px`),
+).observe($("controls"));
 readAddress();
