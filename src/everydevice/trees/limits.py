@@ -1,0 +1,47 @@
+"""Assertions that need no snapshot: an operator is absent, or is called at most so many times."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from everydevice.errors import UsageError, nearest
+from everydevice.trees import torch_private
+from everydevice.trees.nodes import Node
+from everydevice.trees.patterns import Patterns
+
+_PLACES_SHOWN = 10
+
+
+def calls(nodes: Sequence[Node], patterns: Patterns) -> list[tuple[str, ...]]:
+    """Where the patterns match. One that could never match is refused: it would pass every limit."""
+    for text in patterns.texts:
+        alone = Patterns(text)
+        if next(alone.find(nodes), None) is None:
+            _check_exists(text, alone)
+    return list(patterns.find(nodes))
+
+
+def excess(nodes: Sequence[Node], patterns: Patterns, limit: object) -> str | None:
+    """How the limit is broken, if it is."""
+    if isinstance(limit, bool) or not isinstance(limit, int) or limit < 0:
+        raise UsageError(f"op_tree: the limit for {patterns} is {limit!r}, which is not a count")
+    found = calls(nodes, patterns)
+    if len(found) <= limit:
+        return None
+    allowed = f"at most {limit} allowed" if limit else "but must be absent"
+    lines = [f"{patterns} was called {len(found)} time{'s' * (len(found) > 1)}, {allowed}:"]
+    lines += [f"  {n} x {' > '.join(path)}" for path, n in Counter(found).most_common(_PLACES_SHOWN)]
+    return "\n".join(lines)
+
+
+def _check_exists(text: str, pattern: Patterns) -> None:
+    if "*" in text and "::" not in text:  # it may be meant for a scope, frame or kernel, which have any name
+        return
+    known = torch_private.known_names()
+    if any(map(pattern.match, known)):
+        return
+    guess = nearest(text.removeprefix("aten::"), (name.removeprefix("aten::") for name in known))
+    hint = f" Did you mean {guess if guess in known else f'aten::{guess}'!r}?" if guess else ""
+    raise UsageError(
+        f"op_tree: no operator or backward node is called {text!r}, so it could never be found.{hint}"
+        " For a scope or a kernel, write a pattern with * and without ::."
+    )
