@@ -1,10 +1,10 @@
 """Every way to run tests gives the same results file."""
 
-import json
 import shlex
 import subprocess
 
 import pytest
+from runner_support import lines
 
 EVERYTHING = """
     import os, sys, unittest, pytest
@@ -56,10 +56,6 @@ EVERYTHING = """
 """
 WAYS = {"plain": [], "xdist": ["-p", "xdist", "-n2"]}
 WAYS |= {start: ["--ed-workers=2", f"--ed-start={start}"] for start in ("fork", "spawn")}
-
-
-def lines(project):
-    return [json.loads(line) for line in (project.root / "results.jsonl").read_bytes().splitlines()]
 
 
 @pytest.mark.parametrize("way", WAYS)

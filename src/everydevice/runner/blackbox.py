@@ -4,6 +4,7 @@ import faulthandler
 import mmap
 import os
 import signal
+from contextlib import suppress
 from enum import IntEnum
 from pathlib import Path
 from struct import Struct
@@ -74,8 +75,11 @@ class BlackBox:
         kind, description, *_ = self._memory[_HEAD.size :].decode(errors="replace").split("\0")
         return kind, description
 
-    def close(self) -> None:
+    def discard(self) -> None:
         self._memory.close()
+        for path in (self._state, self.stdout, self.stderr, self.stack):
+            with suppress(OSError):
+                path.unlink()
 
 
 def tail_of(path: Path) -> str:

@@ -1,6 +1,7 @@
 """A warm process that forks a worker on request, and says how each one ended."""
 
 import os
+import signal
 import socket
 import sys
 from contextlib import suppress
@@ -8,7 +9,7 @@ from importlib import import_module
 from select import select
 
 from everydevice.runner.channel import Channel
-from everydevice.runner.processes import die_with_parent, fork, kill_group
+from everydevice.runner.processes import fork, kill_group
 
 # What torch imports at the first optimizer, meta op or `assert_close`, at up to a second for each worker.
 LAZY_MODULES = ("torch.fx.experimental.symbolic_shapes", "torch._dynamo", "torch.distributed.tensor")
@@ -24,7 +25,6 @@ def request_fork(server: Channel, connection: socket.socket, number: int, warm: 
 
 def serve(control: Channel) -> tuple[int, Channel] | None:
     """Returns a number and a channel in each fork, and None here once the supervisor has closed or died."""
-    die_with_parent(False)  # it stays to end its workers' groups
     numbers: dict[int, int] = {}
     with suppress(ConnectionError):
         while True:
@@ -47,7 +47,7 @@ def serve(control: Channel) -> tuple[int, Channel] | None:
             os.close(descriptors[0])
     for pid in numbers:
         kill_group(pid)
-        os.kill(pid, 9)  # in case it has no group yet
+        os.kill(pid, signal.SIGKILL)  # in case it has no group yet
         os.waitpid(pid, 0)
     return None
 

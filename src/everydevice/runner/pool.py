@@ -4,6 +4,7 @@ import json
 import os
 import pickle
 import selectors
+import shutil
 import signal
 import socket
 import subprocess
@@ -14,6 +15,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import count
+from pathlib import Path
 from typing import NoReturn
 
 from everydevice.runner import forkserver, processes
@@ -25,7 +27,7 @@ from everydevice.runner.spawned import Invocation, Role
 _TICK_SECONDS = 0.05
 _STACK_SECONDS = 2.0  # for a hung child to write its stack
 _CHORE_SECONDS = 60.0  # to import a file, probe a device or tear down, whatever the limit for a test
-_LOST = -9  # the status of workers whose fork server died, and took them along
+_LOST = -9  # the status of workers whose fork server died, and which were killed for that
 _BOOT = """
 import json, sys
 sys.path[:] = json.loads(sys.argv[1])
@@ -73,6 +75,14 @@ class Pool:
         self._spares: list[Child] = []
         self._importers: dict[str, set[int]] = {}
         self._unclean = False
+        janitor = [
+            sys.executable,
+            "-I",
+            "-S",
+            str(Path(__file__).with_name("janitor.py")),
+            str(orders.folder),
+        ]
+        self._janitor = subprocess.Popen(janitor, stdin=subprocess.PIPE, start_new_session=True)
         # Spawned workers must agree on the order of sets, which test ids and values may follow.
         self._environment = {"PYTHONHASHSEED": str(int.from_bytes(os.urandom(3)) + 1)} | dict(os.environ)
 
@@ -82,6 +92,7 @@ class Pool:
         if pid == 0:
             try:
                 child.channel.socket.close()
+                self._janitor.stdin.close()  # type: ignore[union-attr]
                 run(child.number, Channel(theirs))
             finally:
                 processes.exit_now(1)
@@ -197,7 +208,7 @@ class Pool:
             yield child, ("ended",)
         finally:
             child.channel.close()
-            child.box.close()
+            child.box.discard()
 
     def _lose_server(self) -> None:
         self._server = None
@@ -265,6 +276,9 @@ class Pool:
 
     def close(self) -> None:
         self._selector.close()
+        with self._janitor:
+            self._janitor.kill()
+        shutil.rmtree(self.orders.folder, ignore_errors=True)
 
 
 def _reap(pid: int) -> int | None:

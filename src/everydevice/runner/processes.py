@@ -14,8 +14,6 @@ STOP_SIGNALS = tuple(
     getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)
 )
 
-_PR_SET_PDEATHSIG = 1
-
 exit_now = os._exit  # the real one: workers wrap it, and tests may patch it
 
 
@@ -39,14 +37,6 @@ def detach() -> None:
     with open(os.devnull) as nothing:  # noqa: PTH123
         os.dup2(nothing.fileno(), 0)
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    die_with_parent(True)
-
-
-def die_with_parent(wanted: bool) -> None:
-    if sys.platform == "linux":
-        import ctypes
-
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL if wanted else 0)
 
 
 def leave(status: int = 0) -> NoReturn:

@@ -2,7 +2,6 @@
 
 import gc
 import os
-import shutil
 import signal
 import sys
 import tempfile
@@ -53,7 +52,6 @@ class SupervisedSession:
         config = self._config
         folder = Path(tempfile.mkdtemp(prefix="everydevice-"))
         self._pool = Pool(self._orders(folder), self._invocation(), config.invocation_params.dir)
-        config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
         config.add_cleanup(self._pool.close)
         with self._guarded():
             self._inventory = self._collect(session)

@@ -1,0 +1,240 @@
+"""What works in plain pytest works in workers. These tests also fail when pytest's private parts move."""
+
+import json
+import os
+import pty
+import re
+import subprocess
+import sys
+from xml.etree import ElementTree
+
+import pytest
+from runner_support import RESULTS, STARTS, outcomes, supervised
+
+both_starts = pytest.mark.parametrize("start", STARTS)
+
+FEATURES = """
+    import logging, os, random, unittest, warnings, pytest
+
+    random.seed(5)
+    FIRST = random.Random(5).random()
+
+    class OwnWarning(UserWarning): pass
+    class Opaque:
+        def __reduce__(self): raise TypeError
+        def __str__(self): return "opaque"
+
+    def test_random_keeps_its_seed(): assert random.random() == FIRST
+
+    @pytest.mark.parametrize("n", range(20))
+    def test_tmp_path(tmp_path, capfd, n):
+        (tmp_path / "kept").write_text(str(n))
+        os.write(1, b"%d" % n)
+        assert capfd.readouterr().out == str(n)
+
+    def test_warns(): warnings.warn("mind the gap", OwnWarning)
+    def test_property(record_property): record_property("thing", Opaque())
+
+    @pytest.mark.parametrize("n", range(2))
+    def test_output(n):
+        print(f"printed {n}")
+        logging.error(f"logged {n}")
+        assert False
+
+    class TestOld(unittest.TestCase):
+        @classmethod
+        def setUpClass(cls): cls.ready = True
+        def test_ready(self): assert self.ready
+
+    @pytest.mark.timeout(0.1)
+    def test_pytest_timeout():
+        import time; time.sleep(600)
+
+    def test_deselected(): pass
+"""
+SUBTESTS = """
+    def test_subtests(subtests):
+        for n in range(3):
+            with subtests.test(n=n):
+                assert n != 1
+"""
+
+
+def counts(output):
+    return re.search(r"=+ (.*) in [\d.]+s", output.splitlines()[-1])[1]
+
+
+@both_starts
+def test_a_run_reads_as_a_plain_one(project, start):
+    project.write("test_a.py", FEATURES + SUBTESTS * (pytest.version_tuple >= (9,)))
+    options = ["-p", "timeout", "-k", "not deselected", "--basetemp=base", "--junitxml=junit.xml"]
+    options += ["-o", "junit_family=xunit1"]
+    plain = project.pytest(RESULTS, *options)
+    expected = outcomes(project)
+    done = supervised(project, start, *options)
+    assert outcomes(project) == expected
+    assert counts(done.stdout) == counts(plain.stdout)
+    assert re.search("collected .*", done.stdout)[0] == re.search("collected .*", plain.stdout)[0]
+    assert done.stdout.count("test session starts") == 1
+    assert f"2 workers, started by {start}" in done.stdout
+    assert "OwnWarning: mind the gap" in done.stdout
+    detail = project.cases()["test_output[1]"]["detail"]
+    assert re.findall(r"(?:printed|logged) \d", detail) == ["printed 1", "logged 1"]
+    assert len({path.read_text() for path in (project.root / "base").glob("*/*/kept")}) == 20
+    junit = ElementTree.parse(project.root / "junit.xml")
+    assert junit.find(".//property[@name='thing']").get("value") == "opaque"
+
+    failed = {name for name, outcome in expected.items() if outcome == "failed"}
+    assert "rerun previous" in supervised(project, start, "-p", "timeout", "--lf", "--ed-retries=0").stdout
+    assert set(outcomes(project)) == failed
+
+
+@both_starts
+def test_fixtures_and_hooks_run_as_often_as_they_should(project, start):
+    project.write(
+        "conftest.py",
+        """
+        import os, pytest
+
+        def note(text):
+            with open("log", "a") as file:
+                file.write(text + "\\n")
+
+        def scoped(scope):
+            @pytest.fixture(scope=scope, autouse=True, name=scope)
+            def fixture():
+                note(f"up {scope}")
+                yield
+                note(f"down {scope}")
+            return fixture
+
+        session, module, function = map(scoped, ["session", "module", "function"])
+
+        def pytest_runtest_logreport(report):
+            if report.when == "call":
+                note("reported")
+        """,
+    )
+    for name in "ab":
+        project.write(
+            f"{name}/test_{name}.py",
+            "import pytest\n@pytest.mark.parametrize('n', range(300))\ndef test(n): pass",
+        )
+    project.write(
+        "b/conftest.py", "import pathlib\ndef pytest_sessionfinish(): pathlib.Path('finished').touch()"
+    )
+
+    def tally():
+        log = (project.root / "log").read_text().splitlines()
+        (project.root / "log").unlink()
+        assert all(log.count(f"up {s}") == log.count(f"down {s}") for s in ("session", "module", "function"))
+        return [log.count(line) for line in ("up session", "up module", "up function", "reported")]
+
+    assert supervised(project, start, workers=1).returncode == 0
+    assert tally() == [1, 2, 600, 600]
+    assert (project.root / "finished").exists()
+    project.write("a/test_a.py", "def test_fails(): assert False\ndef test_next(): pass")
+    supervised(project, start, "a", workers=1)
+    assert tally() == [3, 3, 3, 2]  # a retired worker tears its fixtures down
+
+
+@both_starts
+def test_coverage_equals_a_plain_runs_even_after_crashes(project, start):
+    project.write("lib/__init__.py", "".join(f"def f{n}():\n    return {n}\n" for n in range(10)))
+    project.write(
+        "test_a.py",
+        """
+        import os, lib, pytest
+        @pytest.mark.parametrize("n", range(8))
+        def test_f(n): getattr(lib, f"f{n}")()
+        def test_dies(): os.abort()
+        """,
+    )
+    options = ["-p", "pytest_cov", "--cov=lib", "--cov-report=json"]
+
+    def covered():
+        return json.loads((project.root / "coverage.json").read_text())["files"]["lib/__init__.py"][
+            "missing_lines"
+        ]
+
+    project.pytest(*options, "-k", "not dies")
+    assert covered() == [18, 20]
+    (project.root / "coverage.json").unlink()
+    done = supervised(project, start, *options)
+    assert covered() == [18, 20]
+    assert "CoverageWarning" not in done.output
+    assert [path.name for path in project.root.glob(".coverage*")] == [".coverage"]
+
+
+@both_starts
+def test_hypothesis_shrinks_and_a_crash_names_its_example(project, start):
+    project.write(
+        "test_a.py",
+        """
+        import os
+        from hypothesis import example, given, settings, strategies as st
+
+        @settings(deadline=None)
+        @given(st.integers(0, 100))
+        def test_fails(n): assert n < 10
+
+        class TestMethod:
+            @given(words=st.lists(st.text()))
+            @example(words=["one", "two"])
+            def test_dies(self, words):
+                if words == ["one", "two"]:
+                    os.abort()
+        """,
+    )
+    supervised(project, start, "-p", "hypothesispytest", "--ed-retries=0")
+    cases = project.cases()
+    assert "n=10" in cases["test_fails"]["detail"]
+    assert "It was on this example: words=['one', 'two']\n" in cases["TestMethod::test_dies"]["detail"]
+
+
+@both_starts
+def test_warnings_as_errors_and_every_installed_plugin(project, start):
+    project.write("pytest.ini", "[pytest]\nfilterwarnings = error")
+    project.write("test_a.py", "def test_a(worker_id): assert worker_id.startswith('gw')")
+    done = project.run("pytest", "--ed-workers=2", f"--ed-start={start}", "--reruns=1", "--cache-clear")
+    assert (done.returncode, counts(done.stdout)) == (0, "1 passed"), done.output
+
+
+@pytest.mark.parametrize("off", ["terminal", "cacheprovider", "capture", "tmpdir"])
+def test_builtin_plugins_may_be_off(project, off):
+    project.write("test_a.py", "def test_a(): pass")
+    assert supervised(project, "fork", "-p", f"no:{off}").returncode == 0
+    assert outcomes(project) == {"test_a": "passed"}
+
+
+def test_new_first_remembers_what_was_collected(project):
+    project.write("test_a.py", "def test_old(): pass")
+    supervised(project, "fork")
+    project.write("test_a.py", "def test_old(): pass\ndef test_new(): pass")
+    supervised(project, "fork", "--nf", workers=1)
+    assert list(outcomes(project)) == ["test_new", "test_old"]
+
+
+@pytest.mark.parametrize(
+    ("option", "why"), [("--pdb", "the debugger"), ("-p xdist -n1", "xdist distributes")]
+)
+def test_the_debugger_and_xdist_replace_the_supervisor(project, option, why):
+    project.write(
+        "test_a.py",
+        "def test_a(pytestconfig): assert not pytestconfig.pluginmanager.has_plugin('everydevice-link')",
+    )
+    done = project.pytest("--ed-workers=2", RESULTS, *option.split())
+    assert f"no supervisor, and so no timeout or retry, because {why}" in done.stdout
+    assert outcomes(project) == {"test_a": "passed"}
+
+
+def test_a_terminal_shows_live_progress_and_a_log_does_not(project):
+    project.write("test_a.py", "import time\ndef test_1(): pass\ndef test_2(): time.sleep(0.3)")
+    ours, theirs = pty.openpty()
+    command = [sys.executable, "-m", "pytest", "--ed-workers=1", "--color=yes"]
+    subprocess.run(command, cwd=project.root, env=project.env, stdout=theirs, timeout=120, check=True)
+    shown = os.read(ours, 1 << 16).decode()
+    os.close(ours)
+    os.close(theirs)
+    assert re.search(r"\d/2 done", shown)
+    assert "done" not in project.pytest("--ed-workers=1").stdout.split("collected")[1]
