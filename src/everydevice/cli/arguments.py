@@ -9,6 +9,7 @@ import msgspec
 
 from everydevice.config import Settings, find_root, load_settings
 from everydevice.errors import UsageError
+from everydevice.report.escape import json_for_display
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 
@@ -45,5 +46,4 @@ def history_folder(option: Path | None, settings: Settings) -> Path:
 
 def echo_json(value: object) -> None:
     """Print as UTF-8, whatever the terminal's encoding."""
-    # A CI runner obeys `##[command]` anywhere in a log, and JSON has another spelling for it.
-    click.echo(msgspec.json.format(msgspec.json.encode(value)).replace(b"##", b"#\\u0023"))
+    click.echo(msgspec.json.format(json_for_display(value)).encode())

@@ -1,12 +1,11 @@
 """Whose fault one failure is, given what the same test did on the trunk."""
 
 from collections.abc import Sequence
-from itertools import takewhile
 from typing import NamedTuple
 
 from everydevice.history.parquet import Sightings
 from everydevice.history.runs import UNEXPECTED_PASS, Result, distinct_failures
-from everydevice.history.timelines import CHANCE, Point, Window, flake_rate
+from everydevice.history.timelines import CHANCE, Point, Window, broken_streak, flake_rate
 from everydevice.history.verdicts import Blame
 from everydevice.model.cases import Failure
 from everydevice.model.signatures import cause, seen_among
@@ -82,7 +81,7 @@ def _seen(failure: Failure, head: Result, window: Window, timeline: Sequence[Poi
 
 
 def _broken(failure: Failure, window: Window, timeline: Sequence[Point]) -> Finding:
-    streak = list(takewhile(lambda point: point.is_broken(failure), timeline))
+    streak = broken_streak(timeline, failure)
     newest, oldest = streak[0].distance, streak[-1].distance
     good = timeline[len(streak)].distance if len(streak) < len(timeline) else len(window.lineage.commits)
     where = _where(window, newest)

@@ -118,6 +118,10 @@ class Repository:
             return self.resolve(f"origin/{name}") or self.require(name, "the trunk")
         return next(filter(None, map(self.resolve, _TRUNKS)), None)
 
+    def trunk_tip(self, name: str | None) -> str:
+        """Where no branch has a usual name, what is checked out."""
+        return self.trunk(name) or self.require("HEAD", "the trunk")
+
     def default_base(self, head: str | None, trunk_name: str | None) -> str:
         """Where `head` left the trunk, however many branches are stacked between them."""
         head = self.require(head or "HEAD", "the commit judged")

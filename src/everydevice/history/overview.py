@@ -8,7 +8,7 @@ from everydevice.history.folder import run_files
 from everydevice.history.git import Commit, Repository
 from everydevice.history.parquet import Database, Sightings
 from everydevice.history.runs import Header, TestKey
-from everydevice.history.timelines import open_window, trunk_lineage
+from everydevice.history.timelines import trunk_window
 
 
 @dataclass(frozen=True)
@@ -23,15 +23,13 @@ def overview(
     folder: Path, root: Path, trunk: str | None, *, commits: int = 50, tests: Iterable[str] = ()
 ) -> Overview:
     """The trunk's latest recorded `commits`. Follows each test that failed on them, and `tests` by id."""
-    database, files = Database(), run_files(folder)
-    lineage = trunk_lineage(database, files, Repository(root), trunk)
-    window = open_window(database, files, lineage, commits)
-    places = {distance: place for place, distance in enumerate(sorted(set(window.distances))[:commits])}
-    window = window.only(distance in places for distance in window.distances)
+    database = Database()
+    window = trunk_window(database, run_files(folder), Repository(root), trunk, commits)
+    places = {distance: place for place, distance in enumerate(sorted(set(window.distances)))}
     failing = [tally.key.id for tally in database.tallies(window.runs, failing=True)]
     return Overview(
-        commits=[lineage.commits[distance] for distance in places],
+        commits=[window.lineage.commits[distance] for distance in places],
         runs=[(places[d], run.header) for d, run in zip(window.distances, window.runs, strict=True)],
         tests=database.sightings(window.runs, [*failing, *tests]),
-        notes=lineage.notes,
+        notes=window.lineage.notes,
     )

@@ -117,7 +117,7 @@ class Database:
     def tallies(
         self, runs: Sequence[StoredRun], *, failing: bool = False, containing: str = ""
     ) -> list[Tally]:
-        """Of all tests, or of those whose id contains some text. `failing` counts only results that failed."""
+        """Of the tests whose id contains some text. `failing` counts only results that failed."""
         conditions = ["fails > 0"] * failing + ["contains(id, $text)"] * bool(containing) or ["true"]
         sql = f"""
             SELECT id, device, dtype, "check", sum(passes)::BIGINT, sum(fails)::BIGINT
@@ -168,8 +168,8 @@ def _header(text: bytes | None, path: str) -> Header:
         version = msgspec.json.decode(text, type=_Version).version
         if version > HISTORY_VERSION:
             raise UsageError(
-                f"{path}: history version {version} is newer than this everydevice reads ({HISTORY_VERSION}). "
-                "Upgrade everydevice."
+                f"{path}: history version {version} is newer than this everydevice reads "
+                f"({HISTORY_VERSION}). Upgrade everydevice."
             )
         return msgspec.json.decode(text, type=Header)
     except msgspec.DecodeError as error:

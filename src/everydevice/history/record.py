@@ -52,6 +52,7 @@ def record(
                 complete=complete,
                 counts=dict(counts),
                 red=sum(c.red for c in results.cases if c.expected or c.outcome != "passed"),
+                problems=results.end.problems if results.end else (),
                 run=results.run,
             )
             database.write(path, header, results.cases)
@@ -69,7 +70,7 @@ def record(
 
 
 def prune(folder: Path, *, keep: int | None, days: int | None, dry_run: bool) -> tuple[list[RunFile], int]:
-    """Keep each job's latest `keep` commits, and those of the last `days`. Gives the rest, and the runs left."""
+    """Keep each job's latest `keep` commits and its last `days`. Gives what went, and how many stay."""
     files = run_files(folder)
     latest: dict[str, dict[str, str]] = defaultdict(dict)  # job: commit: when it was last recorded
     for file, run in zip(files, Database().runs(files), strict=True):

@@ -28,6 +28,7 @@ class Header(Struct, frozen=True, kw_only=True):
     complete: bool
     counts: dict[Outcome, int]
     red: int
+    problems: tuple[str, ...] = ()
     run: Run
 
     @property

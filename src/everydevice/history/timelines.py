@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import groupby, takewhile
 from typing import NamedTuple
 
 from everydevice.history.folder import RunFile
@@ -98,7 +98,17 @@ def open_window(database: Database, files: Iterable[RunFile], lineage: Lineage, 
     return Window(lineage, database.runs([file for _, file in chosen]), [distance for distance, _ in chosen])
 
 
-def trunk_lineage(
+def trunk_window(
+    database: Database, files: Sequence[RunFile], repository: Repository, trunk: str | None, commits: int
+) -> Window:
+    """The trunk's latest recorded `commits`, whichever jobs ran on them."""
+    lineage = _trunk_lineage(database, files, repository, trunk)
+    distances = {file: d for file in files if (d := lineage.distance(file.commit)) is not None}
+    latest = set(sorted(set(distances.values()))[:commits])
+    return open_window(database, [f for f, d in distances.items() if d in latest], lineage, commits)
+
+
+def _trunk_lineage(
     database: Database, files: Sequence[RunFile], repository: Repository, trunk: str | None
 ) -> Lineage:
     """The trunk as git has it or, where git has none of the recorded commits, in the order of recording."""
@@ -115,6 +125,11 @@ def trunk_lineage(
     order = dict.fromkeys(run.header.commit for run in runs)
     note = "git does not have the trunk's whole past here, so commits are in the order of recording."
     return Lineage(tuple(map(Commit, reversed(order))), (note,) if files else ())
+
+
+def broken_streak(timeline: Iterable[Point], failure: Failure) -> list[Point]:
+    """The latest commits in a row on which the test had this failure and never passed."""
+    return list(takewhile(lambda point: point.is_broken(failure), timeline))
 
 
 def outside_breakages(timeline: Iterable[Point]) -> list[Point]:

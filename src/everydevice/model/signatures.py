@@ -4,18 +4,17 @@ A message is split into its wording, which must be equal, and its measurements, 
 Addresses, paths, seeds and the like are neither, and are dropped.
 """
 
-import math
 import re
 from collections.abc import Callable, Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
 from everydevice.model.cases import Failure, Kind
+from everydevice.model.failures import MESSAGE_LIMIT
 
 WORSE = 10.0  # a mismatch that grows by more than this factor is another failure
-_NOISY_WORSE = 100.0  # for counts and relative errors, which swing widely from one input to the next
+_NOISY_WORSE = 100.0  # for counts, durations and relative errors, which swing widely between runs
 _PRINTED_PRECISION = 1e-4  # of a tensor's repr
-_TEXT_LIMIT = 4000
 
 _FLOAT = r"(?<![\w.])[-+]?(?:\d+\.\d*(?:e[-+]?\d+)?|\d+e[-+]?\d+)(?!\w|\.\d)"
 _NUMBER = r"(?<![\w.])[-+]?\d+(?:\.\d*)?(?:e[-+]?\d+)?(?!\w|\.\d)"
@@ -35,15 +34,17 @@ _ACCIDENTS = (
     ),
     (r"\b(localhost|\d{1,3}(?:\.\d{1,3}){3}):\d+", r"\1:<n>"),
     (r"\bgw\d+\b", "gw<n>"),
-    (r"(?<![\w.])\d+(?:\.\d+)? ?(?:[kmgt]i?b|[mnµ]?s|secs?|seconds?)\b", "<amount>"),
+    (r"(?<![\w.])\d+(?:\.\d+)? ?[kmgt]i?b\b", "<amount>"),
     (r"\bat index (?:[(\[][\d, ]*[)\]]|\d+)", "at index <n>"),
     (r" \(\d+(?:\.\d+)?%\)", ""),
 )
 _NOISY = rf"(?:mismatched elements|relative difference)[a-z ]{{0,20}}:\s*({_NUMBER}|inf\b)"
 _LABELLED = (
-    rf"(?:difference|diff|\berror|_error|\berr|_err|mismatch|deviation|off by)\b[a-z ]{{0,20}}?[\s:=]+({_FLOAT})"
+    rf"(?:difference|diff|\berror|_error|\berr|_err|mismatch|deviation|off by)\b"
+    rf"[a-z ]{{0,20}}?[\s:=]+({_FLOAT})"
     rf"|(?:difference|diff|off by)\b[a-z ]{{0,20}}?[\s:=]+({_NUMBER})"
 )
+_DURATION = r"(?<![\w.])(\d+(?:\.\d+)?) ?(?=(?:ms|s|secs?|seconds?)\b)"
 _COMPARED = rf"({_FLOAT}) [=!]= ({_FLOAT})"
 _ARRAY = r"\b(?:tensor|array)\((\[[^()=]*\])"
 
@@ -102,9 +103,11 @@ def _no_worse(new: Measure, old: Measure) -> bool:
 
 @lru_cache(maxsize=1 << 14)
 def _split(message: str) -> tuple[str, tuple[Measure, ...]]:
-    text = message[:_TEXT_LIMIT]
+    text = message[:MESSAGE_LIMIT]
     for pattern, replacement in _ACCIDENTS:
         text = re.sub(pattern, replacement, text, flags=re.IGNORECASE)
+    if len(message) >= MESSAGE_LIMIT:  # where it was cut depends on the length of what is now masked
+        text = text[: MESSAGE_LIMIT // 2]
     measures: list[Measure] = []
 
     def take(pattern: str, measure: Callable[..., Measure]) -> None:
@@ -120,6 +123,7 @@ def _split(message: str) -> tuple[str, tuple[Measure, ...]]:
     if (gap := _gap_between_arrays(text)) is not None:
         measures.append(Measure(gap, WORSE, True))
         text = re.sub(_ARRAY, "<values>(", text)
+    take(_DURATION, lambda value: Measure(max(value, 0.01), _NOISY_WORSE, True))
     take(_NOISY, lambda value: Measure(value, _NOISY_WORSE, True))
     take(_COMPARED, lambda left, right: Measure(left - right, WORSE, True))
     take(_LABELLED, lambda value: Measure(value, WORSE, True))
@@ -130,10 +134,8 @@ def _split(message: str) -> tuple[str, tuple[Measure, ...]]:
 def _gap_between_arrays(text: str) -> float | None:
     """The largest difference between the two arrays that `assert torch.allclose(a, b)` prints."""
     arrays = re.findall(_ARRAY, text)
-    if len(arrays) != 2:
+    if len(arrays) != 2 or any(re.search("nan|inf", array) for array in arrays):
         return None
-    if any(re.search("nan|inf", array) for array in arrays):
-        return math.inf
     # pytest cuts the middle out of a long repr, often through a number.
     left, right = (re.findall(_NUMBER, re.sub(r"[^\s\[,]*\.\.\.[^\s\],]*", "", array)) for array in arrays)
     if not left or len(left) != len(right):

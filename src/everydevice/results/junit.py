@@ -25,7 +25,7 @@ _OTHER_ATTEMPTS = (*_BEFORE_A_PASS, "rerunFailure", "rerunError", "rerun")
 _NOT_RUN = frozenset({"notrun", "disabled", "skipped", "suppressed", "ignored"})
 _FAILED = frozenset({"fail", "failed", "failure", "error"})
 _NEVER_STARTED = ("Unable to find executable", "Required Files Missing", "Fixture dependency failed")  # ctest
-_UNRECORDED = Failure(Kind.RAISED, "an earlier attempt failed; pytest-rerunfailures does not record how")
+UNRECORDED = Failure(Kind.RAISED, "an earlier attempt failed; pytest-rerunfailures does not record how")
 
 
 def parse_junit(data: bytes, source: str) -> Results:
@@ -204,7 +204,7 @@ def _fold(parts: list[Case], *, retried: bool) -> Case:
         attempts = (*(Attempt(Outcome.FAILED, part.duration) for part in parts[:earlier]), Attempt(last))
         case = replace(case, attempts=attempts)
         if not failed:
-            case, failures = replace(case, outcome=Outcome.FLAKY), (_UNRECORDED,)
+            case, failures = replace(case, outcome=Outcome.FLAKY), (UNRECORDED,)
     return replace(
         case,
         kind=failures[0].kind if failures else None,

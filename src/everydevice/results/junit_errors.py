@@ -6,7 +6,7 @@ from xml.etree.ElementTree import Element
 from everydevice.model.cases import Failure, Kind
 from everydevice.model.failures import MESSAGE_LIMIT, kind_of
 
-_PHASE = re.compile(r'failed on (?:setup|teardown) with "(.*)"', re.DOTALL)
+_PHASE = re.compile(r'failed on (setup|teardown) with "(.*)"', re.DOTALL)
 _RAISED = re.compile(
     r"(?:[\w$<>]+\.)*((?:[A-Z]\w*)?(?:Error|Exception|Warning|Exit|Failure)|Failed)(?::\s*|$)"
 )
@@ -24,14 +24,15 @@ def read_failure(element: Element, case: Element) -> Failure:
     if _SAYS_NOTHING.fullmatch(message):
         message = _gist(text_of(element)) or _last_output(case) or message
     if phase := _PHASE.fullmatch(message):
-        message = phase[1]
+        message = phase[2]
     raises = element.get("type", "").rpartition(".")[2] or None
     if named := _RAISED.match(message):
         raises, message = named[1], message[named.end() :]
     elif raises is None and message.startswith("assert "):
         raises = "AssertionError"
     message = message[:MESSAGE_LIMIT]
-    return Failure(_kind(element.tag, raises, message), message, raises)
+    in_teardown = phase is not None and phase[1] == "teardown"
+    return Failure(_kind(element.tag, raises, message), message, raises, teardown=in_teardown)
 
 
 def text_of(element: Element) -> str:

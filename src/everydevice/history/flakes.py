@@ -1,0 +1,79 @@
+"""Flaky tests: those that have both failed and passed in one job on one trunk commit."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import takewhile
+
+from everydevice.history.parquet import Database
+from everydevice.history.runs import TestKey, distinct_failures
+from everydevice.history.timelines import CHANCE, Point, Rate, Window, outside_breakages
+from everydevice.model.cases import Failure
+from everydevice.model.ids import CaseKey
+from everydevice.model.signatures import seen_among
+
+Timelines = Mapping[tuple[str, str], Sequence[Point]]  # by job and mode
+
+
+@dataclass(frozen=True, kw_only=True)
+class Flake:
+    key: CaseKey
+    jobs: tuple[tuple[str, str], ...]  # in which it flaked, with their modes
+    rate: Rate  # in those jobs
+    flakes: int  # failed attempts on commits where it also passed
+    commits: tuple[str, ...]  # those commits, newest first
+    failures: tuple[Failure, ...]
+    clean: int  # passes since it last failed, in the job that has fewest
+    failing: int  # failures since it last passed, in the job that has most
+
+    def fails_beyond(self, chance: float) -> bool:
+        """Whether its latest failures in a row are less likely than this, were it only flaky."""
+        return self.rate.value**self.failing < chance
+
+    @property
+    def broken(self) -> bool:
+        return self.failing >= 3 or (self.failing == 2 and self.fails_beyond(CHANCE))
+
+
+def find_flakes(database: Database, window: Window) -> list[Flake]:
+    """The most flaky first."""
+    keys = [tally.key for tally in database.tallies(window.runs, failing=True)]
+    flakes = (_flake(key, lines, window) for key, lines in timelines(database, window, keys).items())
+    return sorted(filter(None, flakes), key=lambda flake: (-flake.rate.value, flake.key.id))
+
+
+def timelines(database: Database, window: Window, keys: Sequence[CaseKey]) -> dict[CaseKey, Timelines]:
+    found: dict[CaseKey, dict[tuple[str, str], list[Point]]] = defaultdict(dict)
+    for job, runs in window.by_job().items():
+        sightings = database.sightings(runs.runs, (key.id for key in keys))
+        for key in keys:
+            if timeline := runs.timeline(sightings.get(TestKey(key.id, key.device), [])):
+                found[key][job] = timeline
+    return dict(found)
+
+
+def clean_passes(timeline: Iterable[Point]) -> int:
+    return sum(point.passes for point in takewhile(lambda point: not point.fails, timeline))
+
+
+def _flake(key: CaseKey, by_job: Timelines, window: Window) -> Flake | None:
+    jobs = {job: points for job, points in by_job.items() if any(p.passes and p.fails for p in points)}
+    if not jobs:
+        return None
+    mixed = sorted(
+        (p for points in jobs.values() for p in points if p.passes and p.fails), key=lambda p: p[0]
+    )
+    failures = distinct_failures(result for point in mixed for result in point.results)
+    counted = [point for points in jobs.values() for point in outside_breakages(points)]
+    results = (result for point in counted if point.fails for result in point.results)
+    fails = sum(r.fails for r in results if any(seen_among(failure, failures) for failure in r.failures))
+    return Flake(
+        key=key,
+        jobs=tuple(jobs),
+        rate=Rate(fails, sum(point.passes + point.fails for point in counted)),
+        flakes=sum(point.fails for point in mixed),
+        commits=tuple(dict.fromkeys(window.sha(point.distance) for point in mixed)),
+        failures=failures,
+        clean=min(map(clean_passes, jobs.values())),
+        failing=max(sum(p.fails for p in takewhile(lambda p: not p.passes, ps)) for ps in by_job.values()),
+    )

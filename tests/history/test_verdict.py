@@ -1,0 +1,242 @@
+"""How failures are classed. The first tests are the faults reported of PyTorch's Dr. CI."""
+
+import pytest
+from trunk_support import failed, flaked, junit, name, passed, skipped
+
+from everydevice.model.cases import Case, End, Failure, Kind, Outcome
+
+
+def mismatch(error, sample="normal"):
+    return Failure(Kind.WRONG_VALUE, f"off by {error:g} at (3, 4)", sample=sample, error=error)
+
+
+def test_an_old_failure_hides_no_new_one_in_the_same_job(trunk):
+    [base] = trunk.commits(1)
+    trunk.record(base, failed("old"), passed("fresh"))
+    assert trunk.classes(base, failed("old"), passed("fresh")) == {"old": "broken_trunk"}
+    assert trunk.classes(base, failed("old"), failed("fresh")) == {"old": "broken_trunk", "fresh": "new"}
+
+
+def test_the_error_is_compared_and_not_only_the_test(trunk):
+    [base] = trunk.commits(1)
+    trunk.record(
+        base, failed("same", "no memory at 0x7f001234"), failed("other", "no memory"), flaked("flake")
+    )
+    head = (
+        failed("same", "no memory at 0x55ff9999"),
+        failed("other", "bad index"),
+        failed("flake", "bad index"),
+    )
+    assert trunk.classes(base, *head) == {"same": "broken_trunk", "other": "new", "flake": "new"}
+
+
+def test_a_failed_look_up_of_the_base_excuses_nothing(trunk):
+    [base] = trunk.commits(1)
+    assert trunk.classes(base, failed("a")) == {"a": "unclassified"}
+    trunk.record(base, flaked("a"), job="another")
+    assert trunk.classes(base, failed("a")) == {"a": "unclassified"}
+    done = trunk.cli("verdict", trunk.results(failed("a")), "--base", "1" * 40)
+    assert (done.exit_code, "git fetch" in done.output) == (2, True)
+
+
+def test_a_failure_without_its_log_is_not_excused(trunk):
+    [base] = trunk.commits(1)
+    mute = Case(id=name("a"), outcome=Outcome.FAILED)
+    trunk.record(base, mute)
+    trunk.record(base, passed("a"))
+    assert trunk.classes(base, mute) == {"a": "unclassified"}
+
+
+def test_a_damaged_history_is_an_error_and_not_an_excuse(trunk):
+    [base] = trunk.commits(1)
+    trunk.record(base, flaked("a"))
+    [path] = (trunk.root / "history").iterdir()
+    path.write_bytes(path.read_bytes()[:-100])
+    done = trunk.cli("verdict", trunk.results(failed("a")), "--base", base)
+    assert (done.exit_code, path.name in done.output, "cut short" in done.output) == (2, True, True)
+
+
+@pytest.mark.parametrize("revert", ["Undo\n\nThis reverts commit {sha}.", 'Revert "Fuse it (#7)" (#9)'])
+def test_a_reverted_change_is_not_excused_by_its_own_breakage(trunk, revert):
+    before, landed, later = trunk.commits(["Start", "Fuse it (#7)", "Other work"])
+    trunk.record(
+        before, passed("broke"), passed("flakes"), failed("old"), flaked("old_flake"), passed("after")
+    )
+    broken = failed("broke"), failed("added"), flaked("flakes"), failed("old"), flaked("old_flake")
+    trunk.record_all([(landed, *broken, passed("after")), (later, *broken, failed("after"))])
+    head = *broken, failed("after")
+    assert set(trunk.classes(later, *head).values()) == {"broken_trunk", "flaky"}
+
+    [base] = trunk.commits([revert.format(sha=landed)])  # the revert itself has not been tested yet
+    assert trunk.classes(base, *head) == {
+        "broke": "new",
+        "added": "new",
+        "flakes": "new",
+        "old": "broken_trunk",
+        "old_flake": "flaky",
+        "after": "broken_trunk",
+    }
+
+
+def test_a_breakage_that_was_fixed_excuses_nothing(trunk):
+    broken, base = trunk.commits(2)
+    trunk.record_all([(broken, failed("a")), (base, passed("a"))])
+    assert trunk.classes(base, failed("a")) == {"a": "new"}
+
+
+def test_an_unstable_job_excuses_no_other(trunk):
+    trunk.write("pyproject.toml", '[tool.everydevice]\nhistory = "history"\njobs.rocm.unstable = true\n')
+    [base] = trunk.commits(1)
+    trunk.record(base, failed("a"), job="rocm")
+    trunk.record(base, passed("a"))
+    assert trunk.classes(base, failed("a"), failed("b"), job="rocm") == {"a": "unstable", "b": "unstable"}
+    files = trunk.results(failed("a"), job="rocm"), trunk.results(failed("a"))
+    verdict = trunk.json("verdict", *files, "--base", base)
+    assert [(f["job"], f["class"]) for f in verdict["failures"]] == [("cpu", "new"), ("rocm", "unstable")]
+    assert not verdict["mergeable"]
+
+
+def test_only_ancestors_of_the_base_are_evidence(trunk):
+    first, base, later = trunk.commits(3)
+    [side] = trunk.commits(1, "side", after=first)
+    trunk.record_all(
+        [(first, passed("a"), passed("b")), (later, failed("a")), (side, failed("a"), flaked("b"))]
+    )
+    assert trunk.classes(base, failed("a"), failed("b")) == {"a": "new", "b": "new"}
+    assert trunk.classes(side, failed("a"), failed("b")) == {"a": "broken_trunk", "b": "flaky"}
+
+
+def test_the_nearest_ancestor_that_ran_the_test_decides(trunk):
+    oldest, older, *between, base = trunk.commits(6)
+    trunk.record_all([(oldest, passed("a"), failed("b")), (older, failed("a"), passed("b"))])
+    trunk.record_all([(commit, skipped("a"), passed("c")) for commit in between])
+    verdict = trunk.verdict(base, failed("a"), failed("b"), args=["--recent", 2])
+    assert [(f["class"], f["commits"][0]) for f in verdict["failures"]] == [
+        ("new", older),
+        ("broken_trunk", older),
+    ]
+
+
+def test_devices_and_modes_are_told_apart(trunk):
+    [base] = trunk.commits(1)
+    trunk.record(base, failed("a", device="cuda"), passed("a", device="cpu"))
+    assert trunk.classes(base, failed("a", device="cuda")) == {"a": "broken_trunk"}
+    assert trunk.classes(base, failed("a", device="cpu")) == {"a": "new"}
+    assert trunk.classes(base, failed("a", device="cuda"), mode="inductor") == {"a": "unclassified"}
+
+
+def test_a_much_worse_mismatch_or_a_further_failure_is_new(trunk):
+    [base] = trunk.commits(1)
+    tests = "alike", "better", "worse", "further"
+    trunk.record(base, *(failed(test, mismatch(1e-3)) for test in tests))
+    head = [mismatch(3e-3)], [mismatch(1e-6)], [mismatch(0.2)], [mismatch(1e-3), mismatch(1e-3, "empty")]
+    classes = trunk.classes(
+        base, *(failed(test, *failures) for test, failures in zip(tests, head, strict=True))
+    )
+    assert classes == {"alike": "broken_trunk", "better": "broken_trunk", "worse": "new", "further": "new"}
+
+
+def test_flakiness_needs_a_pass_and_a_failure_on_one_commit(trunk):
+    first, second, base = trunk.commits(3)
+    trunk.record(first, flaked("retried"), failed("rerun"), failed("apart"), passed("never"))
+    trunk.record(first, passed("rerun"))
+    tests = "retried", "rerun", "apart", "never"
+    trunk.record_all([(commit, *map(passed, tests)) for commit in (second, base)])
+    expected = {"retried": "flaky", "rerun": "flaky", "apart": "new", "never": "new"}
+    assert trunk.classes(base, *map(failed, tests)) == expected
+    assert trunk.classes(base, *map(flaked, tests)) == expected
+
+
+def test_flakiness_must_be_recent(trunk):
+    commits = trunk.commits(151)
+    trunk.record_all([(commits[0], flaked("a")), (commits[1], passed("a"))])
+    assert trunk.classes(commits[149], failed("a")) == {"a": "flaky"}
+    assert trunk.classes(commits[150], failed("a")) == {"a": "new"}
+    [weeks_later] = trunk.commits(1, "quiet", after=commits[1], gap=31 * 24 * 3600)
+    assert trunk.classes(weeks_later, failed("a")) == {"a": "new"}
+
+
+def test_failing_every_attempt_far_beyond_the_trunk_rate_is_new(trunk):
+    first, base = trunk.commits(2)
+    trunk.record_all([(first, flaked("rare"), flaked("often")), (base, passed("rare", 8), flaked("often"))])
+    assert trunk.classes(base, failed("rare", times=2), failed("often", times=3)) == dict.fromkeys(
+        ("rare", "often"), "flaky"
+    )
+    assert trunk.classes(base, failed("rare", times=3), failed("often", times=8)) == dict.fromkeys(
+        ("rare", "often"), "new"
+    )
+    reruns = [trunk.results(failed("rare")) for _ in range(3)]
+    assert not trunk.json("verdict", *reruns, "--base", base)["mergeable"]
+    assert trunk.json("verdict", *reruns, trunk.results(passed("rare")), "--base", base)["mergeable"]
+
+
+def test_a_past_breakage_does_not_inflate_the_flake_rate(trunk):
+    first, *broken, base = trunk.commits(5)
+    runs = [
+        (first, flaked("a")),
+        *((commit, failed("a", times=9)) for commit in broken),
+        (base, passed("a", 8)),
+    ]
+    trunk.record_all(runs)
+    assert trunk.classes(base, failed("a", times=3)) == {"a": "new"}
+
+
+def test_expectations_are_judged_as_pytest_judges_them(trunk):
+    [base] = trunk.commits(1)
+    known, stale = {"expected": "fail", "known": True}, passed("stale", expected="fail")
+    trunk.record(base, failed("kept", **known), failed("removed", **known), failed("fixed", **known), stale)
+    head = failed("kept", **known), failed("removed"), passed("fixed", expected="fail"), stale
+    assert trunk.classes(base, *head) == {"removed": "new", "fixed": "new", "stale": "broken_trunk"}
+
+
+def test_junit_is_judged_alike(trunk):
+    [base] = trunk.commits(1)
+    old = junit(a="OSError: /tmp/x1/f.pt is gone", b="assert 1.00001 == 1.0", c=None)
+    new = junit(a="OSError: /tmp/y2/f.pt is gone", b="assert 7.5 == 1.0", c="assert False")
+    trunk.cli("record", trunk.write("runs/old.xml", old), "--commit", base[:9], "--job", "cpu")
+    verdict = trunk.json("verdict", trunk.write("runs/new.xml", new), "--base", base, "--job", "cpu")
+    classes = {failure["id"]: failure["class"] for failure in verdict["failures"]}
+    assert classes == {name("a"): "broken_trunk", name("b"): "new", name("c"): "new"}
+
+
+def test_missing_evidence_blocks(trunk):
+    [base] = trunk.commits(1)
+    trunk.record(base, passed("a"), Case(id="tests/test_b.py", outcome=Outcome.ERROR, detail="No module x"))
+    plan = trunk.write(
+        "runs/plan.json", '{"include": [{"job": "cpu", "shard": "1/2"}, {"job": "cpu", "shard": "2/2"}]}'
+    )
+    first, second = (trunk.results(passed(f"t{n}"), shard=(n, 2)) for n in (1, 2))
+    xml = [trunk.write(f"runs/{test}.xml", junit(**{test: None})) for test in "ab"]
+    whole = trunk.results(passed("a"))
+    for arguments, kinds in (
+        ([whole], []),
+        ([first, second, "--plan", plan], []),
+        ([first, trunk.results(shard=(2, 2))], []),
+        ([*xml, "--job", "cpu", "--plan", plan], []),
+        ([trunk.results(passed("a"), end=None)], ["incomplete"]),
+        ([trunk.results(passed("a"), skipped("b", outcome=Outcome.NOT_RUN))], ["incomplete"]),
+        ([trunk.results()], ["empty"]),
+        ([trunk.results(skipped("a"))], ["empty"]),
+        ([trunk.results(Case(id="tests/test_b.py", outcome=Outcome.ERROR, detail="No module x"))], ["empty"]),
+        ([trunk.write("runs/none.xml", "<testsuites/>"), "--job", "cpu"], ["empty"]),
+        ([trunk.results(passed("a"), end=End(("no GPU",)))], ["problem"]),
+        ([trunk.results(passed("a"), skipped("s", outcome=Outcome.INCONCLUSIVE, check="out"))], ["problem"]),
+        ([first], ["missing_shard"]),
+        ([xml[0], xml[0], "--job", "cpu", "--plan", plan], ["missing_shard"]),
+        ([whole, "--expect-job", "cpu", "--expect-job", "cuda"], ["missing_job"]),
+        (["--plan", plan], ["missing_job"]),
+    ):
+        verdict = trunk.json("verdict", *arguments, "--base", base)
+        assert [blocker["kind"] for blocker in verdict["blockers"]] == kinds, arguments
+        assert (verdict["mergeable"], verdict["exit"]) == (not kinds, len(kinds))
+        assert bool(verdict["pending"]) == any(kind.startswith("missing") for kind in kinds)
+
+
+def test_fixed_vanished_and_newly_skipped_tests_are_listed(trunk):
+    [base] = trunk.commits(1)
+    trunk.record(base, failed("mended"), flaked("lucky"), passed("gone"), passed("muted"), skipped("off"))
+    head = passed("mended"), passed("lucky"), skipped("muted", reason="slow"), skipped("off"), passed("born")
+    verdict = trunk.verdict(base, *head)
+    lists = [[change["id"] for change in verdict[key]] for key in ("fixed", "vanished", "newly_skipped")]
+    assert lists == [[name("mended")], [name("gone")], [name("muted")]]
+    assert trunk.verdict(base, *head, filtered=True)["vanished"] == []
