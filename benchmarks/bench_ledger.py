@@ -110,7 +110,9 @@ def _commands(folder):
             name = f"test_ref_op{number}_npu_{dtype}"
             message = f"\"op{number}\" not implemented for '{dtype}'"
             failures = [{"kind": "not implemented", "raises": "NotImplementedError", "message": message}]
-            verdict = {"outcome": "failed", "failures": failures} if name in failing else {"outcome": "passed"}
+            verdict = (
+                {"outcome": "failed", "failures": failures} if name in failing else {"outcome": "passed"}
+            )
             node_id = f"test_ops.py::TestOpsPRIVATEUSE1::{name}"
             lines.append({"type": "case", "id": node_id, "device": "npu", "dtype": dtype, **verdict})
     (folder / "results.jsonl").write_text("\n".join(map(json.dumps, [*lines, {"type": "end"}])))
@@ -122,5 +124,7 @@ def _commands(folder):
         python(folder, "-c", "import json; cases = [json.loads(line) for line in open('results.jsonl')]"),
         rounds=2,
     )
-    yield Figure(f"accept, {LISTED:,} failures in {CASES:,} cases", accept, "reading the JSON", floor, within=15)
+    yield Figure(
+        f"accept, {LISTED:,} failures in {CASES:,} cases", accept, "reading the JSON", floor, within=15
+    )
     yield Figure("audit of the same", audit, "reading the JSON", floor, within=15)

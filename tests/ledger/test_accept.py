@@ -79,6 +79,15 @@ def test_a_small_mismatch_excuses_neither_garbage_nor_other_samples(desk):
     assert not desk.excuses(desk.case(name, desk.wrong(0.003, "shifted", "grad of args[0]: 1 of 8")))
 
 
+def test_one_gradient_does_not_excuse_another(desk):
+    first, second = (
+        desk.case("t.py::op[gradient-cpu-float32]", desk.wrong(0.1, message=f"grad of args[{n}]: 1 of 8"))
+        for n in (0, 1)
+    )
+    desk.cli("accept", desk.results(first), "--reason", "why")
+    assert desk.excuses(first) and not desk.excuses(second)
+
+
 CLOSE = "Tensor-likes are not close!\n\nMismatched elements: {} / 8\nGreatest absolute difference: {}"
 
 

@@ -15,6 +15,7 @@ from everydevice.cli.ledger_io import (
     echo_outcome,
     echo_some,
     open_ledger,
+    without_collector,
 )
 from everydevice.errors import UsageError, unknown
 from everydevice.ledger.accept import Changes, Request, plan
@@ -45,6 +46,7 @@ _KINDS = {kind.value.replace(" ", "-"): kind for kind in Kind}
 @dry_run_option
 @ledger_option
 @format_option()
+@without_collector()
 def command(
     files: tuple[Path, ...],
     reason: str | None,

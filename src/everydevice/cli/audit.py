@@ -6,7 +6,7 @@ from typing import Any, get_args
 import click
 
 from everydevice.cli.arguments import echo_json, files_argument, format_option, ledger_option, project
-from everydevice.cli.ledger_io import clean_runs_option, echo_some, entries, open_ledger
+from everydevice.cli.ledger_io import clean_runs_option, echo_some, entries, open_ledger, without_collector
 from everydevice.errors import UsageError
 from everydevice.ledger.audit import BLOCKING, Finding, Problem, audit
 from everydevice.ledger.file import Ledger
@@ -20,6 +20,7 @@ from everydevice.results.load import load_results
 @clean_runs_option
 @ledger_option
 @format_option()
+@without_collector()
 def command(
     files: tuple[Path, ...], check_issues: bool, clean_runs: int, ledger: Path | None, output_format: str
 ) -> None:

@@ -1,6 +1,8 @@
 """What accept, audit and import share."""
 
-from collections.abc import Iterable
+import gc
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import click
@@ -27,6 +29,16 @@ clean_runs_option = click.option(
 def open_ledger(option: Path | None) -> Ledger:
     root, settings = project()
     return load_ledger(option or settings.ledger_path(root))
+
+
+@contextmanager
+def without_collector() -> Iterator[None]:
+    """Results hold no cycles, and searching a large run for them takes a third of the time."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
 
 
 def checked_reason(reason: str | None) -> str | None:

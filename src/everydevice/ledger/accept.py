@@ -11,7 +11,7 @@ from everydevice.ledger.factoring import Box, box_of, factored, one
 from everydevice.ledger.file import Ledger
 from everydevice.ledger.narrowing import is_emptied, narrowed
 from everydevice.ledger.observations import Evidence, Observation, Where, telling_apart
-from everydevice.ledger.patterns import PatternIndex, escape, spellings
+from everydevice.ledger.patterns import PatternIndex, escape
 from everydevice.ledger.pins import Pin, pins_for
 from everydevice.ledger.rules import (
     UNTRIAGED,
@@ -79,7 +79,7 @@ class _Planner:
         self._ledger = ledger
         self._evidence = evidence
         self._request = request
-        self._tests = PatternIndex((pattern, True) for pattern in request.tests or ["*"])
+        self._tests = PatternIndex((pattern, True) for pattern in request.tests)
         self._applying = applying_rules(ledger, evidence)
         self._standings = standings_of(self._applying, request.clean_runs)
         self._dropped: dict[int, set[Observation]] = defaultdict(set)  # by the entry's number
@@ -106,7 +106,7 @@ class _Planner:
         if not (seen.failed or rules or any(case.red for case in seen.passes)):
             return None
         disputed = bool(seen.failed and seen.passes) and not any(r.expect in ("flaky", "skip") for r in rules)
-        by_mark = all(case.known and getattr(case, "marked", False) for case in seen.failed)
+        by_mark = all(case.known and case.marked for case in seen.failed)
         red = bool(seen.failed) and not by_mark and (disputed or not is_known(rules, seen))
         if not self._is_picked(seen):
             changes.outside += red
@@ -117,7 +117,7 @@ class _Planner:
             if self._standings[rule.number][seen] is Standing.PASSED:
                 self._dropped[rule.number].add(seen)
                 changes.cleared.append(seen.key.id)
-        if any(case.red and getattr(case, "marked", False) for case in seen.passes):
+        if any(case.red and case.marked for case in seen.passes):
             changes.left.append(Left(seen.key.id, None, "passes, though marked to fail: remove the mark"))
         return None
 
@@ -131,7 +131,7 @@ class _Planner:
                 or any(key.device and device_matches(p, key.device) for p in request.devices)
             )
             and (not request.kinds or any(failure.kind in request.kinds for failure in seen.failures))
-            and bool(self._tests.find(spellings(key)))
+            and (not request.tests or bool(self._tests.find(seen.names)))
         )
 
     def _take(self, seen: Observation, rules: list[Rule]) -> _Taken | None:
@@ -166,11 +166,11 @@ class _Planner:
     ) -> str | None:
         if seen.in_setup and ("::" not in seen.key.id or not all(map(error_name, new))):
             return "could not be collected or set up, which no entry excuses"
-        if any(getattr(failure, "teardown", False) for failure in new):
+        if any(failure.teardown for failure in new):
             return "fails in teardown, which no entry excuses"
         if any(failure.raises == "UsageError" for failure in new):
             return "is wrongly written: fix the test"
-        if any(getattr(case, "marked", False) and case.expected == "fail" for case in seen.failed) and not (
+        if any(case.marked and case.expected == "fail" for case in seen.failed) and not (
             seen.key.check and expect == "fail"
         ):
             return "is marked to fail in another way: change the mark"

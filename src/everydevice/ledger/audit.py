@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 
 from everydevice.ledger.file import Ledger
 from everydevice.ledger.observations import Evidence, Observation
-from everydevice.ledger.patterns import PatternIndex, literal_parts, spellings, twin
+from everydevice.ledger.patterns import PatternIndex, literal_parts, twin
 from everydevice.ledger.rules import Rule
 from everydevice.ledger.standing import CLEAN_RUNS, Standing, applying_rules, standings_of
 from everydevice.model.cases import Results
@@ -97,13 +97,13 @@ class _Tests:
         self._evidence = evidence
         self._exists = exists
         self._suggestions = 0
-        names = {name for seen in evidence.observations for name in spellings(seen.key)}
+        names = {name for seen in evidence.observations for name in seen.names}
         self._absent = {name.rpartition("[")[0] for name in names if name.endswith(_PLACEHOLDERS)}
         self._names = names | self._absent
         self._files = {name.partition("::")[0] for name in names}
         self._uncollected = tuple(name for name in names if "::" not in name)
         index = PatternIndex((pattern, pattern) for rule in ledger.rules for pattern in rule.tests)
-        self._alive = set(index.find(self._names))
+        self._alive = {pattern for name in self._names for pattern in index.find([name])}
 
     def dead_patterns(self, rule: Rule) -> Iterator[Finding]:
         listed = set(rule.tests)

@@ -35,8 +35,9 @@ class Ledger:
         places = self._tests.find(ids)
         if not places:
             return []
-        wanted = set(places).difference(self._exceptions.find(ids))
-        return [self.rules[place] for place in sorted(wanted) if self.rules[place].selects(key)]
+        if len(places) > 1 or self.rules[places[0]].except_:
+            places = sorted(set(places).difference(self._exceptions.find(ids)))
+        return [rule for place in places if (rule := self.rules[place]).selects(key)]
 
     def applying(self, key: CaseKey, machine: Machine) -> list[Rule]:
         return [rule for rule in self.matching(key) if rule.holds_on(machine, key.device)]

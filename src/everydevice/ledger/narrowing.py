@@ -31,7 +31,7 @@ def is_emptied(rule: Rule, evidence: Evidence) -> bool:
     seen = {
         observation
         for observation in evidence.observations
-        if index.find(spellings(observation.key))
+        if index.find(observation.names)
         and whole.selects(observation.key)
         and whole.holds_on(observation.machine, observation.key.device)
     }
@@ -52,7 +52,7 @@ class _Narrowing:
         index = PatternIndex((pattern, pattern) for pattern in rule.tests)
         keys: dict[str, dict[CaseKey, None]] = defaultdict(dict)
         for observation in seen:
-            for pattern in index.find(spellings(observation.key)):
+            for pattern in index.find(observation.names):
                 keys[pattern][observation.key] = None
         touched = [pattern for pattern in keys if not self._gone.isdisjoint(keys[pattern])]
         rewritten, excepted = set(), set()
@@ -160,7 +160,7 @@ class _Narrowing:
 
         def is_inside(exception: str) -> bool:
             same = self._evidence.by_id.get(exception)
-            return not same or not tests.isdisjoint(map(escape, spellings(same[0].key)))
+            return not same or not tests.isdisjoint(map(escape, same[0].names))
 
         return replace(part, except_=tuple(filter(is_inside, part.except_)))
 

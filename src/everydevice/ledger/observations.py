@@ -27,11 +27,15 @@ class Observation:
     failed: list[Case] = field(default_factory=list)
     one_sample: bool = True  # every run of it was limited to one sample
 
-    @property
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        return spellings(self.key)
+
+    @cached_property
     def failures(self) -> list[Failure]:
         return list(dict.fromkeys(failure for case in self.failed for failure in case.failures))
 
-    @property
+    @cached_property
     def in_setup(self) -> bool:
         return any(case.outcome is Outcome.ERROR for case in self.failed)
 
@@ -82,7 +86,7 @@ class Evidence:
             return CaseKey(key.id)
         if len(split_dtypes(key.id)[1]) > 1:  # a generated test of several dtypes, of which a key has one
             return key
-        bare = spellings(key)[-1]
+        bare = self.by_id[key.id][0].names[-1]
         for other in self._namesakes[bare]:
             if other != key and all(own in (None, its) for own, its in zip(key[1:], other[1:], strict=True)):
                 return key
@@ -118,7 +122,7 @@ class Evidence:
     def _namesakes(self) -> dict[str, list[CaseKey]]:
         keys = defaultdict(list)
         for first, *_ in self.by_id.values():
-            keys[spellings(first.key)[-1]].append(first.key)
+            keys[first.names[-1]].append(first.key)
         return keys
 
     @cached_property

@@ -2,7 +2,8 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from typing import Generic, TypeVar
 
 from everydevice.model.ids import CaseKey, bare_id
@@ -64,21 +65,27 @@ class PatternIndex(Generic[T]):
             else:
                 self._by_start[parts[0]].append((parts, value))
         self._start_lengths = sorted({len(start) for start in self._by_start})
+        # A test's cases are neighbours, and share its bare id.
+        self._find_bare = lru_cache(maxsize=1024)(self._find_one)
 
-    def find(self, ids: Iterable[str]) -> list[T]:
-        found: list[T] = []
-        for test_id in ids:
-            found += self._exact.get(test_id, ())
-            candidates = self._by_name.get(test_id.rpartition("::")[2], [])
-            for length in self._start_lengths:
-                if length > len(test_id):
-                    break
-                if more := self._by_start.get(test_id[:length]):
-                    candidates = candidates + more
-            for parts, value in candidates:
-                if _matches(parts, test_id):
-                    found.append(value)
+    def find(self, ids: Sequence[str]) -> list[T]:
+        """The values of the patterns that match any of a case's `spellings`."""
+        found = self._find_one(ids[0])
+        for test_id in ids[1:]:
+            found = found + self._find_bare(test_id)
         return found
+
+    def _find_one(self, test_id: str) -> list[T]:
+        found = self._exact.get(test_id, [])
+        candidates = self._by_name.get(test_id.rpartition("::")[2], [])
+        for length in self._start_lengths:
+            if length > len(test_id):
+                break
+            if more := self._by_start.get(test_id[:length]):
+                candidates = candidates + more
+        if not candidates:
+            return found
+        return found + [value for parts, value in candidates if _matches(parts, test_id)]
 
 
 def _matches(parts: list[str], text: str) -> bool:

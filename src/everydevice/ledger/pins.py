@@ -25,7 +25,7 @@ _SCALAR_TYPES = (
 )
 _CONTEXT_WORDS = frozenset({*_SCALAR_TYPES.split(), *DTYPES, *DEVICES, *map(str.upper, DEVICES)})
 _NUMBER = r"(?<![\w.])-?\d+(?:\.\d+)?(?:e[-+]?\d+)?(?!\w)"
-_WORD = r"\w+(?:(?:\.|::)\w+)*"
+_WORD = r"\w+(?:(?:\.|::)\w+|\[\d+\])*"  # args[1] names a thing, and counts nothing
 _TOKEN = re.compile(rf"({_NUMBER})|({_WORD})|.")
 _MEASURED = re.compile(rf"<x>|{_NUMBER}")
 _NAMED_MISSING = re.compile(rf"({_WORD})\W{{0,3}} (?:is |op )?not (?:currently |yet )?implemented")
@@ -128,14 +128,22 @@ def _tokens(text: str, exact: bool) -> Iterator[tuple[str, str]]:
     for chunk in re.findall(r"\s+|\S+", text):
         if chunk.isspace():
             yield " " if chunk == " " else r"\s+", ""
-        elif _MEASURED.sub("0", chunk) not in steady:  # an address, a path, a seed, a duration
+        elif (
+            chunk not in steady and _MEASURED.sub("0", chunk) not in steady
+        ):  # an address, a path, a seed, a duration
             yield r"\S+", ""
         else:
-            for token in _TOKEN.finditer(chunk):
-                if token[1] and not exact:
-                    yield r"\d+" if token[1].isdigit() else r"[-+.\w]+", ""
-                else:
-                    yield _escaped(token[0]), token[1] or token[2] or ""
+            yield from _chunk_tokens(chunk, exact)
+
+
+@lru_cache(maxsize=1 << 14)
+def _chunk_tokens(chunk: str, exact: bool) -> tuple[tuple[str, str], ...]:
+    return tuple(
+        (r"\d+" if token[1].isdigit() else r"[-+.\w]+", "")
+        if token[1] and not exact
+        else (_escaped(token[0]), token[1] or token[2] or "")
+        for token in _TOKEN.finditer(chunk)
+    )
 
 
 def _escaped(text: str) -> str:

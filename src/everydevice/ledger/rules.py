@@ -93,7 +93,7 @@ class Rule:
             return False
         if self.expect == "skip":
             return True
-        if getattr(failure, "teardown", False) or (in_setup and not self.raises):
+        if failure.teardown or (in_setup and not self.raises):
             return False
         return (
             self.expect in (expectation_for(failure), "flaky")

@@ -213,7 +213,7 @@ def _describe_failure(failure: Failure) -> str:
         error_name(failure),
         failure.sample and f"sample {failure.sample}",
         size is not None and f"error {size:.3g}",
-        getattr(failure, "teardown", False) and "in teardown",
+        failure.teardown and "in teardown",
     )
     line = failure.message.strip().partition("\n")[0][:200]
     return f"New: {', '.join(fact for fact in facts if fact)}: {line}"

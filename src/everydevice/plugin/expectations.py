@@ -12,11 +12,12 @@ from everydevice.ledger.file import Ledger, load_ledger
 from everydevice.ledger.rules import Machine, Rule, check_agreement
 from everydevice.ledger.schema import platform_name
 from everydevice.model.ids import CaseKey
-from everydevice.plugin import excuses, generated, known_summary
+from everydevice.plugin import excuses, generated, heap, known_summary
 from everydevice.plugin.refusals import refuse
 from everydevice.plugin.selection import SELECTION
 from everydevice.plugin.stash import KEY, SETTINGS
 from everydevice.plugin.supervision import is_supervised
+from everydevice.runner.roles import runs_tests
 
 _FINDER: pytest.StashKey["_Finder"] = pytest.StashKey()  # on the config
 
@@ -27,6 +28,8 @@ def register(config: pytest.Config) -> None:
         raise UsageError(f"--ed-ledger: {path} does not exist. An empty file is an empty ledger.")
     finder = config.stash[_FINDER] = _Finder(config, load_ledger(path))
     config.pluginmanager.register(finder, "everydevice-expectations")
+    if finder.ledger.rules and not config.pluginmanager.has_plugin("everydevice-heap"):
+        heap.register(config)  # more than pays for matching
     generated.register(config, finder.ledger.backends)
     known_summary.register(config)
 
@@ -93,7 +96,7 @@ class _Finder:
         if not (any_marks or self.ledger.rules):
             return
         machine = self.machine
-        surveyed = False
+        surveyed = not runs_tests(self._config)  # a listing need not import torch to name the hardware
         for item in items:
             key = item.stash[KEY] if KEY in item.stash else CaseKey(item.nodeid)
             rules = self.ledger.matching(key)
