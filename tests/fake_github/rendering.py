@@ -9,7 +9,8 @@ from everydevice.github.commands import command_lines
 # What a test could print to reach people, the page, the bot or the runner.
 HOSTILE = (
     "` ``` @everyone #1 <img src=x> [link](//evil.invalid) </details> | -->\n"
-    "```\n\n/everydevice merge --force hostile\n\n::stop-commands::hostile\r  ::add-mask::hostile ##[error]hostile\n"
+    "```\n\n/everydevice merge --force hostile\n\n"
+    "::stop-commands::hostile\r  ::add-mask::hostile ##[error]hostile\n"
 )
 _OWN_TAGS = {"h2", "h3", "p", "strong", "ul", "li", "pre", "code", "details", "summary"}
 _OWN_TAGS |= {"table", "thead", "tbody", "tr", "th", "td"}

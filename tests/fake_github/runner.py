@@ -67,6 +67,7 @@ class Played:
 class Runner:
     def __init__(self, project, server):
         self.project, self.server, self.hub = project, server, server.hub
+        (project.root / "pytest.ini").unlink(missing_ok=True)  # checkouts lie below, and are their own roots
         self.artifacts = {}  # (run, name): folder
         self.env = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTEST_ADDOPTS": "-p everydevice"}
 

@@ -31,8 +31,9 @@ class Fault:
 
 
 class Server:
-    def __init__(self, hub):
+    def __init__(self, hub, *, checked=True):
         self.hub = hub
+        self._description = openapi.load() if checked else None
         self.permissions = None  # as in a workflow; None allows everything
         self.page_limit = 100
         self.faults = []
@@ -95,7 +96,7 @@ class Server:
         assert headers["X-GitHub-Api-Version"], "the API's version is not pinned"
         route, names = _route_for(method, url.path)
         query = dict(parse_qsl(url.query))
-        description = openapi.load()
+        description = self._description
         if description:
             description.check_request(method, route.template, names | query, body)
         extra = {}

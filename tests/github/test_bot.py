@@ -248,6 +248,12 @@ class TestRerun:
         assert hub.reruns == [(run["id"], "all")]
         assert "`cpu`, `cuda`" in replies(hub, pull)[0]
 
+    def test_a_new_label_voids_a_green_status_even_if_the_rerun_fails(self, say, hub, pull, server):
+        judge(hub, pull, "success")
+        server.fault("POST .*/rerun", 403, body={"message": "Unable to retry this workflow run"})
+        assert say("/everydevice ciflow rerun -l ciflow/cuda").returncode == 2
+        assert hub.status(pull.head)["state"] == "pending"
+
     @pytest.mark.parametrize("label", ["ciflow/cdua", "cuda"])
     def test_an_unknown_label_changes_nothing(self, say, hub, pull, label):
         hub.add_run(pull, "success")

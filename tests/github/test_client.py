@@ -143,3 +143,6 @@ def test_a_moved_issue_is_followed_and_an_unreadable_one_is_an_error(pauses, ser
     assert closed_issues([url]) == {url}
     with pytest.raises(UsageError, match="cannot check the issue acme/old#1"):
         closed_issues([url])
+    unreadable = []
+    assert closed_issues([url], unreadable.append) == set()
+    assert "acme/old#1" in unreadable[0]

@@ -95,4 +95,6 @@ jobs:
           merge-multiple: true
           path: ${{ runner.temp }}/results
       - name: Record trunk's results
-        run: bash .github/everydevice/history.sh record "$RUNNER_TEMP/history" "$RUNNER_TEMP"/results/*.jsonl
+        run: |
+          find "$RUNNER_TEMP/results" -type f -empty -delete # left by a job that died before its first test
+          bash .github/everydevice/history.sh record "$RUNNER_TEMP/history" "$RUNNER_TEMP"/results/*.jsonl

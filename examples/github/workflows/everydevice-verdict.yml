@@ -60,5 +60,6 @@ jobs:
           GITHUB_TOKEN: ${{ github.token }}
         run: |
           mkdir -p "$RUNNER_TEMP/results"
+          find "$RUNNER_TEMP/results" -type f -empty -delete # the plan then misses that shard, until a retest
           bash .github/everydevice/history.sh fetch "$RUNNER_TEMP/history"
           everydevice comment "$RUNNER_TEMP/results" --history "$RUNNER_TEMP/history" --run "$RUN" --exit-zero

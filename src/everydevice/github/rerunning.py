@@ -39,6 +39,7 @@ def rerun(request: Request, command: Rerun) -> None:
     if command.labels:
         path, body = "/issues/{number}/labels", {"labels": ciflow_labels(command.labels)}
         retried(lambda: request.repository.send(object, "POST", path, body, number=pull.number))
+        _set_pending(request, pull)  # the verdict is void now, even if the rerun fails
     names = ", ".join(markdown_code(job.name) for job in plan.triggered)
     stopped = [run if run.finished else _cancel(request, run) for run in runs]
     _run_again(request, pull, stopped, "rerun", f"Rerunning the jobs of {short(pull.head.sha)}: {names}.")
@@ -71,12 +72,14 @@ def _run_again(request: Request, pull: Pull, runs: list[WorkflowRun], action: st
         _start_attempt(request, run, action)
     request.say(reply)
     if request.settings.tests_workflow:
-        retried(
-            lambda: request.repository.set_status(pull.head.sha, "pending", "The tests are running again")
-        )
+        _set_pending(request, pull)
         request.start_by_hand(
             request.settings.verdict_workflow, request.repository.default_branch(), run=str(runs[0].id)
         )
+
+
+def _set_pending(request: Request, pull: Pull) -> None:
+    retried(lambda: request.repository.set_status(pull.head.sha, "pending", "Waiting for a rerun"))
 
 
 def _start_attempt(request: Request, run: WorkflowRun, action: str) -> None:
