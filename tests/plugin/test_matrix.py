@@ -64,6 +64,14 @@ MATRIX = """
     @pytest.mark.ed_dtypes("bfloat16", "int8")
     def test_suite(check, device, dtype, request):
         assert request.node.name.endswith(f"[{check}-{device.type}-{str(dtype)[6:]}]")
+
+    @ed.devices("meta")
+    class TestSuites:
+        @pytest.mark.ed_suite(Suite())
+        @pytest.mark.ed_devices()
+        @pytest.mark.ed_dtypes("int8")
+        def test_suite(self, check, device, dtype):
+            pass
 """
 
 FIXTURES = """
@@ -116,7 +124,9 @@ def ids(cases, test):
 
 def run(project, *args):
     project.write("test_matrix.py", MATRIX)
-    done = project.pytest("--ed-results=results.jsonl", "-rs", *args, env={"CUDA_VISIBLE_DEVICES": ""})
+    # With the suites' runner off, a stand-in suite's own function runs.
+    options = ("--ed-results=results.jsonl", "-rs", "-pno:everydevice-suites")
+    done = project.pytest(*options, *args, env={"CUDA_VISIBLE_DEVICES": ""})
     return done, project.cases()
 
 
@@ -174,6 +184,7 @@ def test_a_suite_has_a_case_for_each_check(default):
         *("reference-cpu-int8", "layout-cpu-int8"),
     ]
     assert cases["test_suite[layout-cpu-int8]"]["check"] == "layout"
+    assert ids(cases, "TestSuites::test_suite") == ["reference-meta-int8", "layout-meta-int8"]
 
 
 def test_a_test_with_no_device_is_skipped_with_the_reason(default):

@@ -63,9 +63,13 @@ def marked_axes(metafunc: pytest.Metafunc) -> dict[str, tuple[str, ...]]:
     """The names in the closest mark of each kind, by the argument that it fills."""
     axes = {}
     for argument, mark_name in MARKS.items():
-        owner, _ = next(metafunc.definition.iter_markers_with_node(mark_name), (None, None))
-        if owner is None:
+        found = list(metafunc.definition.iter_markers_with_node(mark_name))
+        if not found:
             continue
+        owner = found[0][0]
+        if metafunc.definition.get_closest_marker("ed_suite"):
+            # A suite that names no devices takes those of its class or module.
+            owner = next((node for node, mark in found if mark.args), owner)
         if argument in metafunc.fixturenames:
             marks = [mark for mark in _own_marks(owner, mark_name) if mark.name == mark_name]
             axes[argument] = tuple(str(name) for mark in marks for name in mark.args)

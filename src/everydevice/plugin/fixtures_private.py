@@ -1,5 +1,7 @@
 """The private parts of pytest's fixtures that the matrix needs."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Mapping
 from typing import Any, cast
 

@@ -1,5 +1,7 @@
 """A case that leaves torch's global settings changed fails, and they are put back."""
 
+from __future__ import annotations
+
 from collections.abc import Generator
 from typing import Any
 
@@ -8,11 +10,12 @@ import pytest
 from everydevice.backends.state import GlobalSettings, State
 
 
-class StateLeakError(Exception):
-    """Not an AssertionError, which would be taken for a wrong value."""
+class StateLeakError(pytest.fail.Exception):  # type: ignore[misc,name-defined]
+    """Has no traceback, which would show only the guard."""
 
     def __init__(self, culprit: str, changes: list[str]) -> None:
-        super().__init__(f"{culprit} leaked torch's global state, now put back: {'; '.join(changes)}")
+        message = f"{culprit} leaked torch's global state, now put back: {'; '.join(changes)}"
+        super().__init__(message, pytrace=False)
 
 
 class LeakGuard:
@@ -34,7 +37,6 @@ class LeakGuard:
         self._tearing_down = True
 
     def check(self) -> None:
-        __tracebackhide__ = True
         self._settle()
         leaks, self._leaks = self._leaks, []
         if leaks:
@@ -58,7 +60,6 @@ class LeakGuard:
             before_teardown = self._settings.read()
 
         def teardown_ends() -> None:
-            __tracebackhide__ = True
             leaks = []
             if must_undo:
                 leaks = self._settings.restore(_moved(self._settings.read(), after_setup, before_setup))

@@ -110,7 +110,8 @@ class _Matrix:
         test = (item.parent, item.originalname)
         cells = self._tests.get(test)
         if cells is None:
-            self._refuse_stray_marks(item)
+            if "everydevice.plugin.marks" in sys.modules:
+                self._refuse_stray_marks(item)
         elif isinstance(cells, Gap):
             self._gaps[item] = cells
         else:
@@ -140,6 +141,8 @@ class _Matrix:
                 item.add_marker(pytest.mark.skip(reason=f"this parameter is for {', '.join(mark.args)}"))
 
     def _refuse_stray_marks(self, item: pytest.Function) -> None:
+        if not any(name in item.keywords for name in MARKS.values()):
+            return
         unittest = sys.modules.get("unittest")
         if not (unittest and item.cls and issubclass(item.cls, unittest.TestCase)):
             return
