@@ -87,7 +87,9 @@ what is this
 """
 
 
-@pytest.mark.parametrize("text", [IDS, "\N{BYTE ORDER MARK}" + IDS.replace("\n", " \r\n")])
+@pytest.mark.parametrize(
+    "text", [IDS, "\N{BYTE ORDER MARK}" + IDS.replace("\n", " \r\n"), IDS.replace("\n", "\r")]
+)
 def test_id_lists(desk, text):
     done = imported(desk, "ids", text)
     assert [unused["name"] for unused in done["unused"]] == ["line 14: what is this"]
@@ -115,6 +117,16 @@ def test_an_imported_id_is_alive_with_or_without_parameters_and_goes_whole(desk)
     assert desk.cli("audit", desk.results(*(desk.case(name, desk.raised()) for name in names))).exit_code == 0
     desk.cli("accept", desk.results(*map(desk.case, names)))
     assert desk.entries == []
+
+
+def test_an_imported_skip_goes_once_it_passes_in_a_run_of_its_file(desk):
+    dtypes = ("int8", "int16")
+    imported(desk, "pytorch", {f"test_a_cpu_{dtype} (__main__.TestCPU)": ["", []] for dtype in dtypes})
+    tried = desk.case("t.py::TestCPU::test_a_cpu_int8", expected="skip")
+    desk.cli("accept", desk.results(tried, paths=("t.py",)))
+    assert [(e["tests"], e["dtypes"], e.get("except")) for e in desk.entries] == [
+        (["*::Test::test_a"], ["int16"], None)
+    ]
 
 
 @pytest.mark.parametrize(

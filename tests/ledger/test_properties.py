@@ -84,7 +84,7 @@ def first_world(rng):
     return mutated(rng, dict.fromkeys(itertools.product(IDS, MACHINES), ()), 0.7)
 
 
-@pytest.mark.parametrize("seed", range(15))
+@pytest.mark.parametrize("seed", range(20))
 def test_after_accept_the_same_results_are_green_and_stay_put(desk, seed):
     rng = random.Random(seed)
     world = first_world(rng)

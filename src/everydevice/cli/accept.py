@@ -15,6 +15,7 @@ from everydevice.cli.ledger_io import (
     echo_outcome,
     echo_some,
     open_ledger,
+    outcome_json,
     without_collector,
 )
 from everydevice.errors import UsageError, unknown
@@ -91,10 +92,7 @@ def command(
     if output_format == "json":
         echo_json(
             {
-                "ledger": str(before.path),
-                "changed": draft.changed,
-                "written": draft.changed and not dry_run,
-                "entries": len(draft.after.rules),
+                **outcome_json(draft, dry_run=dry_run),
                 "accepted": changes.accepted,
                 "cleared": changes.cleared,
                 "left": [left._asdict() for left in changes.left],
@@ -107,7 +105,7 @@ def command(
         if draft.changed:
             echo_diff(draft.diff())
         _echo_changes(changes)
-        echo_outcome(before, draft.after, dry_run=dry_run)
+        echo_outcome(draft, dry_run=dry_run)
     if changes.left:
         raise SystemExit(1)
 

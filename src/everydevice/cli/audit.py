@@ -34,7 +34,7 @@ def command(
     results = [load_results(path) for path in files]
     findings, notes = audit(known, results, exists=lambda name: (root / name).exists(), clean_runs=clean_runs)
     if check_issues:
-        findings += _closed(known)
+        findings += _closed(known, notes)
     groups = {problem: [f for f in findings if f.problem == problem] for problem in get_args(Problem)}
     counts = {problem: len({f.rule.number for f in found}) for problem, found in groups.items()}
     if output_format == "json":
@@ -54,10 +54,10 @@ def command(
         raise SystemExit(1)
 
 
-def _closed(ledger: Ledger) -> list[Finding]:
+def _closed(ledger: Ledger, notes: list[str]) -> list[Finding]:
     from everydevice.github.issues import closed_issues
 
-    closed = closed_issues({rule.issue for rule in ledger.rules if rule.issue})
+    closed = closed_issues({rule.issue for rule in ledger.rules if rule.issue}, notes.append)
     return [
         Finding("closed", r, f"its issue is closed: {r.issue}") for r in ledger.rules if r.issue in closed
     ]

@@ -5,7 +5,14 @@ from pathlib import Path
 import click
 
 from everydevice.cli.arguments import PATH, echo_json, format_option, ledger_option
-from everydevice.cli.ledger_io import checked_reason, dry_run_option, echo_diff, echo_outcome, open_ledger
+from everydevice.cli.ledger_io import (
+    checked_reason,
+    dry_run_option,
+    echo_diff,
+    echo_outcome,
+    open_ledger,
+    outcome_json,
+)
 from everydevice.errors import UsageError
 from everydevice.ledger.edits import Edit, draft_edits
 from everydevice.ledger.importing import Item, entries_for
@@ -58,10 +65,7 @@ def command(
     if output_format == "json":
         echo_json(
             {
-                "ledger": str(before.path),
-                "changed": draft.changed,
-                "written": draft.changed and not dry_run,
-                "entries": len(draft.after.rules),
+                **outcome_json(draft, dry_run=dry_run),
                 "tests": imported.used,
                 "already_listed": imported.present,
                 "unused": [{"name": name, "why": why} for name, why, _ in imported.unused],
@@ -76,4 +80,4 @@ def command(
         names = ", ".join(hardware)
         click.echo(terminal_line(f"Read as `hardware`, to be found in `everydevice devices`: {names}"))
     click.echo(f"Read {imported.used} tests, of which the ledger had {imported.present}.")
-    echo_outcome(before, draft.after, dry_run=dry_run)
+    echo_outcome(draft, dry_run=dry_run)

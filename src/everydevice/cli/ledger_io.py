@@ -4,6 +4,7 @@ import gc
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
@@ -12,6 +13,9 @@ from everydevice.errors import UsageError
 from everydevice.ledger.file import Ledger, load_ledger
 from everydevice.ledger.standing import CLEAN_RUNS
 from everydevice.report.escape import terminal_line, terminal_text
+
+if TYPE_CHECKING:
+    from everydevice.ledger.edits import Draft  # audit edits nothing, and need not load the editor
 
 _MOST_LISTED = 10
 
@@ -65,9 +69,19 @@ def entries(ledger: Ledger) -> str:
     return f"{len(ledger.rules)} {'entry' if len(ledger.rules) == 1 else 'entries'}"
 
 
-def echo_outcome(before: Ledger, after: Ledger, *, dry_run: bool) -> None:
+def outcome_json(draft: "Draft", *, dry_run: bool) -> dict[str, object]:
+    return {
+        "ledger": str(draft.before.path),
+        "changed": draft.changed,
+        "written": draft.changed and not dry_run,
+        "entries": len(draft.after.rules),
+    }
+
+
+def echo_outcome(draft: "Draft", *, dry_run: bool) -> None:
+    before, after = draft.before, draft.after
     path = terminal_line(str(before.path))
-    if before.data == after.data:
+    if not draft.changed:
         click.echo(f"{path} needs no change.")
     else:
         sizes = f"{entries(after)} (it had {len(before.rules)})"

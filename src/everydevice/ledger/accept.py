@@ -1,33 +1,29 @@
 """`plan(ledger, results) -> changes`: the edits that bring a ledger in line with results."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from datetime import date
 from typing import NamedTuple
 
 from everydevice.ledger.edits import Edit
-from everydevice.ledger.factoring import Box, box_of, factored, one
 from everydevice.ledger.file import Ledger
 from everydevice.ledger.narrowing import is_emptied, narrowed
-from everydevice.ledger.observations import Evidence, Observation, Where, telling_apart
-from everydevice.ledger.patterns import PatternIndex, escape
-from everydevice.ledger.pins import Pin, pins_for
+from everydevice.ledger.new_entries import Taken, new_entries
+from everydevice.ledger.observations import Evidence, Observation
+from everydevice.ledger.patterns import PatternIndex
 from everydevice.ledger.rules import (
     UNTRIAGED,
-    Machine,
     Rule,
     covering,
     error_name,
     expectation_for,
-    release_of,
 )
 from everydevice.ledger.standing import CLEAN_RUNS, Standing, applying_rules, is_known, standings_of
 from everydevice.model.cases import Expect, Failure, Kind, Results
 from everydevice.model.names import device_matches
 
 _NEEDS_REASON = "needs --reason"
-_BASE_SAMPLE = "base"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,12 +60,6 @@ class Changes:
     notes: list[str] = field(default_factory=list)
 
 
-class _Taken(NamedTuple):
-    seen: Observation
-    expect: Expect
-    failures: list[Failure]  # those that need a new entry
-
-
 def plan(ledger: Ledger, results: Sequence[Results], request: Request) -> Changes:
     return _Planner(ledger, Evidence(results, ledger.backends), request).changes()
 
@@ -86,7 +76,7 @@ class _Planner:
         self._changes = Changes(notes=evidence.gaps())
 
     def changes(self) -> Changes:
-        changes = self._changes
+        changes, request = self._changes, self._request
         taken = [case for seen in self._evidence.observations if (case := self._consider(seen))]
         for rule in self._ledger.rules:
             if dropped := self._dropped.get(rule.number):
@@ -96,12 +86,16 @@ class _Planner:
             elif rule.except_ and rule.number not in self._standings and is_emptied(rule, self._evidence):
                 changes.edits.append(Edit(rule, ()))
         if taken:
-            changes.edits.append(Edit(None, tuple(self._entries(taken))))
+            reason = request.reason or f"{UNTRIAGED}: not implemented"
+            template = Rule(expect="fail", reason=reason, issue=request.issue, expires=request.expires)
+            changes.edits.append(
+                Edit(None, tuple(new_entries(taken, template, self._ledger, self._evidence)))
+            )
         changes.accepted = list(dict.fromkeys(case.seen.key.id for case in taken))
         changes.cleared = list(dict.fromkeys(changes.cleared))
         return changes
 
-    def _consider(self, seen: Observation) -> _Taken | None:
+    def _consider(self, seen: Observation) -> Taken | None:
         rules, changes = self._applying[seen], self._changes
         if not (seen.failed or rules or any(case.red for case in seen.passes)):
             return None
@@ -134,7 +128,7 @@ class _Planner:
             and (not request.tests or bool(self._tests.find(seen.names)))
         )
 
-    def _take(self, seen: Observation, rules: list[Rule]) -> _Taken | None:
+    def _take(self, seen: Observation, rules: list[Rule]) -> Taken | None:
         expectations = {expectation_for(failure) for failure in seen.failures}
         varies = seen.flaky or bool(seen.passes) or len(expectations) > 1
         live = [rule for rule in rules if not rule.expired]
@@ -151,7 +145,7 @@ class _Planner:
         for rule in rules:
             if rule not in staying:
                 self._dropped[rule.number].add(seen)
-        return _Taken(seen, expect, new)
+        return Taken(seen, expect, new)
 
     def _is_replaced(self, rule: Rule, seen: Observation, new: list[Failure]) -> bool:
         """Whether a strict entry pins what the case no longer does."""
@@ -180,75 +174,3 @@ class _Planner:
             plain = expect == "fail" and all(failure.kind is Kind.NOT_IMPLEMENTED for failure in new)
             return None if plain and not replaces else _NEEDS_REASON
         return None
-
-    def _entries(self, taken: list[_Taken]) -> Iterator[Rule]:
-        request = self._request
-        template = Rule(
-            expect="fail",
-            reason=request.reason or f"{UNTRIAGED}: not implemented",
-            issue=request.issue,
-            expires=request.expires,
-        )
-        pins = iter(pins_for([(case.seen.key, failure) for case in taken for failure in case.failures]))
-        boxes: dict[tuple[Expect, tuple[str, ...], Pin, tuple[str, ...], str | None], list[Box]] = (
-            defaultdict(list)
-        )
-        for seen, expect, failures in taken:
-            by_pin: dict[Pin, list[Failure]] = defaultdict(list)
-            for failure in failures:
-                by_pin[next(pins)].append(failure)
-            name, where = self._evidence.name_of(seen.key), self._where(seen)
-            box = box_of(escape(name.id), name[1:], where)
-            for pin, same in by_pin.items():
-                samples = _samples(same) if seen.key.check else ()
-                boxes[expect, self._raises(seen, pin), pin._replace(raises=""), samples, where.torch].append(
-                    box
-                )
-        for (expect, raises, pin, samples, torch), same_boxes in boxes.items():
-            pinned = replace(template, expect=expect, raises=raises, match=pin.match, max_error=pin.max_error)
-            yield from factored(replace(pinned, samples=samples, torch=torch), same_boxes)
-
-    def _raises(self, seen: Observation, pin: Pin) -> tuple[str, ...]:
-        """Entries for one plain test contradict each other unless they have an error in common."""
-        if seen.key.check or not pin.raises:
-            return one(pin.raises or None)
-        return tuple(sorted(set(map(error_name, seen.failures)) - {""}))
-
-    def _where(self, seen: Observation) -> Where:
-        """Conditions that keep a new entry off machines where the case does, or is known to do, otherwise."""
-        machine, device = seen.machine, seen.key.device
-        others = [other for other in self._evidence.by_id[seen.key.id] if other is not seen]
-        differing = [o.machine for o in others if o.passes or (o.failed and _errors(o) != _errors(seen))]
-        where = telling_apart(machine, differing, device) or Where()
-        if machine.mode != "eager" and not any(o.failed and o.machine.mode == "eager" for o in others):
-            where = where._replace(modes=(machine.mode,))
-        for rule in self._ledger.matching(seen.key):
-            if rule.expect != "skip" and not rule.holds_on(machine, device):
-                where = _apart_from(rule, machine, device, where)
-        return where
-
-
-def _apart_from(rule: Rule, machine: Machine, device: str | None, where: Where) -> Where:
-    """`where`, narrowed so as not to overlap an entry that is for other machines."""
-    if rule.modes and machine.mode not in rule.modes:
-        return where._replace(modes=(machine.mode,))
-    if rule.platforms and machine.platform not in rule.platforms:
-        return where._replace(platforms=one(machine.platform))
-    if rule.hardware and (products := list(filter(None, machine.products(device)))):
-        return where._replace(hardware=where.hardware or (products[-1],))
-    if rule.torch and machine.torch:
-        return where._replace(torch=where.torch or f"=={release_of(machine.torch)}")
-    return where
-
-
-def _errors(seen: Observation) -> tuple[bool, set[tuple[Expect, str]]]:
-    return seen.flaky, {(expectation_for(failure), error_name(failure)) for failure in seen.failures}
-
-
-def _samples(failures: list[Failure]) -> tuple[str, ...]:
-    """An error that the plainest sample raises is raised by all, so naming them would add nothing."""
-    samples = {failure.sample for failure in failures}
-    mismatch = failures[0].kind in (Kind.WRONG_VALUE, Kind.WRONG_METADATA, Kind.MISSING_ERROR)
-    if None in samples or (_BASE_SAMPLE in samples and not mismatch):
-        return ()
-    return tuple(sorted(sample for sample in samples if sample))

@@ -85,7 +85,9 @@ class _Narrowing:
             for place, side in enumerate(_SIDES, start=1)
             if not getattr(self._rule, side) and any(key[place] for key in keys)
         ]
-        return self._evidence.is_whole(pattern if _has_wildcard([pattern]) or unlisted else None, *unlisted)
+        return self._evidence.is_whole(
+            None if _names_one_test(pattern) and not unlisted else pattern, *unlisted
+        )
 
     def _rewrite(self, pattern: str, keys: Collection[CaseKey]) -> None:
         rule = self._rule
@@ -171,6 +173,11 @@ def _combinations(*sides: Sequence[str]) -> Iterator[Cell]:
 
 def _widenings(cell: Cell) -> Iterator[Cell]:
     return product(*({name, None} for name in cell))
+
+
+def _names_one_test(pattern: str) -> bool:
+    """`*::Class::test_name` does too: it is how lists that have no paths are imported."""
+    return not _has_wildcard([pattern.removeprefix("*") if pattern.count("::") > 1 else pattern])
 
 
 def _has_wildcard(patterns: Collection[str]) -> bool:

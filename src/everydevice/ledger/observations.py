@@ -69,7 +69,7 @@ class Evidence:
 
         `sides` are among devices, dtypes and checks. With no pattern, only they are asked about.
         """
-        start = literal_parts(pattern)[0] if pattern else ""
+        start = "*".join(literal_parts(pattern)[:2]) if pattern else ""
         for selection, is_catalogue, all_tests in self._scopes:
             if any(getattr(selection, side) for side in sides):
                 continue

@@ -118,7 +118,7 @@ def read_ids(path: Path) -> Iterator[Item | Unused]:
     """A pytest id to a line. A comment is the reason of the ids under it, up to the next blank line."""
     comment: list[str] = []
     pending: list[str] = []  # comment lines that no id has followed yet
-    for number, line in enumerate(decoded(read_bytes(path), path).split("\n"), start=1):
+    for number, line in enumerate(decoded(read_bytes(path), path).splitlines(), start=1):
         line = line.strip()
         if not line:
             comment, pending = [], []
