@@ -288,7 +288,8 @@ class TestRevert:
         assert "Reverts #1" in revert.body and "breaks test_norm" in revert.body
         assert "Opened #2" in replies(hub, pull)[0]
 
-    def test_is_opened_once(self, say, hub, pull, server):
+    def test_is_opened_once_even_if_the_config_is_what_broke(self, say, project, hub, pull, server):
+        project.write("pyproject.toml", "[broken")
         self.land(hub, pull, "squash")
         server.fault("POST .*/git/refs", 502, {"Retry-After": 0}, applied=True)
         server.fault("POST .*/pulls", 502, {"Retry-After": 0}, applied=True)

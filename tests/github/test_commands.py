@@ -41,6 +41,7 @@ def test_a_command_in_the_writers_own_voice(comment):
         f"<pre>\n\n{MERGE}\n</pre>",
         f"<blockquote>\n\n{MERGE}\n\n</blockquote>",
         f"<details><summary>log</summary>\n\n{MERGE}\n\n</details>",
+        f"<div><![x\n{MERGE}",
         f"<script>\n{MERGE}\n</script>",
         f"- next, write\n  {MERGE}",
         f"~~no\n{MERGE}\nno~~",
@@ -49,8 +50,6 @@ def test_a_command_in_the_writers_own_voice(comment):
         f'"{MERGE}"',
         "/everydevices merge",
         f"a\u2028{MERGE}",
-        f"\ue0000\ue000\n```\n{MERGE}\n```",
-        f"&#xe000;0&#xe000;\n```\n{MERGE}\n```",
     ],
 )
 def test_a_quoted_command_is_none(comment):

@@ -104,3 +104,28 @@ def test_trunk_runs_that_end_together_are_all_kept(project, hub):
         recorders.append(subprocess.Popen(command, cwd=project.root / job, env=project.env | GIT_ENV))
     assert [recorder.wait(timeout=300) for recorder in recorders] == [0, 0]
     assert hub.git("ls-tree", "-r", "--name-only", "refs/everydevice/history").count(".parquet") == 2
+
+
+def test_a_verdict_that_the_bot_asks_for_waits_for_the_run(project, server, hub):
+    hub.commit(
+        "main",
+        {
+            "pyproject.toml": "[tool.everydevice.jobs.unit]\n",
+            ".github/everydevice/history.sh": HISTORY.read_text(),
+        },
+    )
+    hub.commit("change", {"a": ""})
+    pull = hub.open_pull("change")
+    run = hub.add_run(pull, "cancelled")
+    # Stand-ins: the run reads as ended once the step has slept.
+    project.write(
+        "bin/gh", '#!/bin/sh\n[ -e "$RUNNER_TEMP/slept" ] && echo completed || echo queued\n'
+    ).chmod(0o755)
+    project.write("bin/sleep", '#!/bin/sh\necho slept | tee "$RUNNER_TEMP/slept"\n').chmod(0o755)
+    runner = Runner(project, server)
+    runner.env["PATH"] = f"{project.root / 'bin'}{os.pathsep}{project.env['PATH']}"
+    played = runner.play(
+        "everydevice-verdict.yml", "workflow_dispatch", {"inputs": {"run": run["id"]}}, run_id=1
+    )
+    assert played.jobs == {"verdict": True} and played.log.count("slept") == 1, played.log
+    assert hub.status(pull.head)["state"] == "failure"

@@ -54,7 +54,7 @@ def command(
     if event is None:
         raise UsageError("give --event FILE, or set GITHUB_EVENT_PATH as GitHub Actions does.")
     settings = BotSettings(
-        jobs=read_jobs(project()[1].jobs),
+        read_jobs=lambda: read_jobs(project()[1].jobs),
         merge_method=merge_method,
         timeout=timeout,
         tests_workflow=tests_workflow and Path(tests_workflow).name,

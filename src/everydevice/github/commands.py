@@ -72,8 +72,9 @@ def command_lines(comment: str) -> list[str]:
     source = _COMMAND_LINE.sub(flagged, re.sub("\r\n?", "\n", comment).removeprefix("\ufeff"))
     if not lines:
         return []
+    html = MarkdownIt("commonmark").enable(["table", "strikethrough"]).render(source)
     voice = _OwnVoice()
-    voice.feed(MarkdownIt("commonmark").enable(["table", "strikethrough"]).render(source))
+    voice.feed(html.replace("<![", "<!?"))  # HTMLParser can raise on "<![", which browsers read as a comment
     return [line for number, line in enumerate(lines) if f"{flag}{number}{flag}" in voice.text]
 
 

@@ -1,6 +1,6 @@
 """One comment addressed to the bot, and the one reply to it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -17,7 +17,7 @@ class Refusal(Exception):
 
 @dataclass(frozen=True, kw_only=True)
 class BotSettings:
-    jobs: Mapping[str, Job]
+    read_jobs: Callable[[], Mapping[str, Job]]  # only when needed: a broken config must not stop its revert
     merge_method: Literal["squash", "merge"]
     timeout: float  # seconds
     tests_workflow: str | None  # a file's name; None stands for every workflow

@@ -28,7 +28,7 @@ def retest(request: Request) -> None:
 
 
 def rerun(request: Request, command: Rerun) -> None:
-    pull, jobs = request.open_pull(), request.settings.jobs
+    pull, jobs = request.open_pull(), request.settings.read_jobs()
     try:
         if foreign := [label for label in command.labels if not ciflow_labels([label])]:
             raise unknown_label(foreign[0], jobs)
