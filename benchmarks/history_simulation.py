@@ -42,7 +42,7 @@ class Defect:
         size = self.size * rng.lognormvariate(0, 0.4)
         text = (
             f"output {self.error} is not close! Mismatched elements: {rng.randint(1, 30)} / 4096\n"
-            f"Greatest absolute difference: {size:.3e} at index ({rng.randrange(4096)},) (up to 1e-05 allowed)"
+            f"Greatest absolute difference: {size:.3e} at index ({rng.randrange(4096)},) (1e-05 allowed)"
         )
         return Failure(Kind.WRONG_VALUE, text, "AssertionError")
 

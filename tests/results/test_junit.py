@@ -113,6 +113,19 @@ def test_failures_outside_a_failure_element_or_a_case(read):
     results = read('<testcase name="a" status="failed"/><error message="cannot start"/><testcase time="0"/>')
     assert [(case.id, case.outcome) for case in results.cases] == [("a", "failed"), ("all", "error")]
     assert not results.complete
+    nested = read('<testcase name="a"><testcase name="b"><failure/></testcase></testcase>')
+    assert [case.outcome for case in nested.cases] == ["passed", "failed"]
+
+
+def test_nothing_is_lost_where_the_parser_pauses(read):
+    suites = (
+        f'<testsuite><testcase name="a{n}"><failure>{"x" * (n * 37 % 900)}!</failure></testcase>'
+        f'<testsuite><testcase name="b{n}"/></testsuite></testsuite>'
+        for n in range(2000)
+    )
+    cases = read("".join(suites)).cases
+    assert Counter(case.outcome for case in cases) == {"failed": 2000, "passed": 2000}
+    assert all(case.detail.endswith("!") for case in cases if case.failures)
 
 
 def test_encodings_and_line_ends(read):
@@ -133,6 +146,7 @@ def test_encodings_and_line_ends(read):
         (b'<!DOCTYPE t [<!ENTITY a "b">]><testsuite name="&a;"/>', "entity declarations"),
         ('<!DOCTYPE t [<!ENTITY a SYSTEM "a.txt">]><testsuite/>'.encode("utf-16"), "entity declarations"),
         (b"<testsuite>" * 1_000_000, "deeper than the limit of 100"),
+        (b"<testsuite><testcase>" + b"<a>" * 99 + b"</a>" * 99 + b"</testcase></testsuite>", "deeper"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

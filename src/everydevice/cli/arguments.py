@@ -1,5 +1,6 @@
 """Arguments and options that several commands share."""
 
+import gc
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -34,6 +35,12 @@ def project() -> tuple[Path, Settings]:
     """The root and settings of the project that the command runs in."""
     root = find_root(Path.cwd())
     return root, load_settings(root)
+
+
+def pause_gc() -> None:
+    """Until the command ends. Cases form no cycles, and searching a large run for them is slow."""
+    gc.disable()
+    click.get_current_context().call_on_close(gc.enable)
 
 
 def history_folder(option: Path | None, settings: Settings) -> Path:

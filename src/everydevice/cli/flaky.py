@@ -1,5 +1,6 @@
 """`everydevice flaky`"""
 
+from functools import partial
 from pathlib import Path
 
 import click
@@ -24,15 +25,15 @@ from everydevice.report.flaky import flaky_json, flaky_outline
 from everydevice.report.markdown import lay_out_markdown
 from everydevice.report.text import lay_out_text
 
-_COUNT = {"metavar": "N", "type": click.IntRange(1), "show_default": True}
+_count_option = partial(click.option, metavar="N", type=click.IntRange(1), show_default=True)
 
 
 @click.command("flaky")
 @history_option
 @click.option("--apply", is_flag=True, help="Quarantine flaky tests in the ledger, and release clean ones.")
-@click.option("--min-flakes", default=MIN_FLAKES, help="Quarantine after this many flakes.", **_COUNT)
-@click.option("--clean-runs", default=CLEAN_RUNS, help="Release after this many passes in a row.", **_COUNT)
-@click.option("--recent", default=500, help="Read this many of the latest recorded commits.", **_COUNT)
+@_count_option("--min-flakes", default=MIN_FLAKES, help="Quarantine after this many flakes.")
+@_count_option("--clean-runs", default=CLEAN_RUNS, help="Release after this many passes in a row.")
+@_count_option("--recent", default=500, help="Read this many of the latest recorded commits.")
 @ledger_option
 @format_option("markdown")
 def command(

@@ -10,6 +10,7 @@ from everydevice.cli.arguments import (
     format_option,
     history_folder,
     history_option,
+    pause_gc,
     project,
 )
 from everydevice.history.git import Repository
@@ -31,6 +32,7 @@ def command(
 
     Recording a file again adds nothing, and any number of writers can share a folder.
     """
+    pause_gc()
     root, settings = project()
     folder = history_folder(history, settings)
     runs = record(read_inputs(files, job, settings.job), commit, folder, Repository(root))

@@ -11,6 +11,7 @@ from everydevice.cli.arguments import (
     history_folder,
     history_option,
     ledger_option,
+    pause_gc,
     project,
 )
 from everydevice.errors import UsageError
@@ -62,8 +63,9 @@ def command(
     Each failure is new, unclassified, broken_trunk, flaky or unstable. The first two block the merge, as does
     missing evidence, and then the exit status is 1.
     """
+    pause_gc()
     root, settings = project()
-    expected = {name: [] for name in expect_job} | (load_plan(plan) if plan else {})
+    expected = dict.fromkeys(expect_job, ()) | (load_plan(plan) if plan else {})
     if not files and not expected:
         raise UsageError("give the FILEs to judge.")
     if base_coverage and not coverage:

@@ -32,7 +32,8 @@ COPY (
         id: 'VARCHAR', device: 'VARCHAR', dtype: 'VARCHAR', "check": 'VARCHAR', outcome: 'VARCHAR',
         red: 'BOOLEAN', passes: 'INTEGER', fails: 'INTEGER', failures: 'VARCHAR', duration: 'FLOAT'
     })
-) TO $path (FORMAT parquet, COMPRESSION zstd, COMPRESSION_LEVEL 1, KV_METADATA {everydevice: $header})
+) TO $path (FORMAT parquet, COMPRESSION zstd, COMPRESSION_LEVEL 1, DICTIONARY_SIZE_LIMIT 256,
+    KV_METADATA {everydevice: $header})
 """
 _RUNS = "read_parquet($paths, hive_partitioning = false)"
 _NAMED = """id IN (SELECT unnest(from_json($ids, '["VARCHAR"]')))"""
@@ -154,7 +155,7 @@ def _paths(runs: Sequence[StoredRun]) -> list[str]:
 
 def _row(case: Case) -> _Row:
     row = _Row(case.id, case.duration, case.device, case.dtype, case.check)
-    if case.outcome is not Outcome.PASSED or case.attempts or case.expected:
+    if case.outcome is not row.outcome or case.attempts or case.expected:
         result = result_of(case)
         row.outcome, row.red, row.passes, row.fails = result.outcome, result.red, result.passes, result.fails
         row.failures = msgspec.json.encode(result.failures).decode() if result.failures else None

@@ -86,7 +86,7 @@ def _decide(flake: Flake, ledger: Ledger, min_flakes: int, clean_runs: int) -> t
     if flake.flakes < min_flakes:
         return "watch", ()
     modes = tuple(sorted({mode for _, mode in flake.jobs}))
-    rules = {}
+    rules: dict[Rule, None] = {}
     for failure, pin in zip(loose, pins_for([(flake.key, failure) for failure in loose]), strict=True):
         rule = Rule(
             tests=(escape(flake.key.id),),

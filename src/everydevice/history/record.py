@@ -51,7 +51,7 @@ def record(
                 recorded=datetime.now(UTC).isoformat(),
                 complete=complete,
                 counts=dict(counts),
-                red=sum(c.red for c in results.cases if c.expected or c.outcome != "passed"),
+                red=sum([c.red for c in results.cases if c.expected or c.outcome != "passed"]),
                 problems=results.end.problems if results.end else (),
                 run=results.run,
             )

@@ -99,11 +99,11 @@ def _failures(verdict: Verdict, blame: Blame, limit: int) -> Iterator[Block]:
 
 def _failure(judged: Judged) -> Iterator[Block]:
     device: list[Span] = [" on ", _name(judged.device)] if judged.device else []
-    test = [_name(judged.id), *device, " in ", _name(judged.job)]
+    test: list[Span] = [_name(judged.id), *device, " in ", _name(judged.job)]
     lines = shorten(": ".join(filter(None, (judged.raises, judged.message.strip()))), 2 * _WIDTH).split("\n")
     evidence = Prose(shorten(judged.evidence, _WIDTH))
     if not judged.blame.blocks:
-        yield Line([*test, *([": ", _name(lines[0])] if lines[0] else [])], 1)
+        yield Line([*test, ": " * bool(lines[0]), _name(lines[0])], 1)
         yield Line([evidence], 2)
         return
     yield Line(test)
@@ -124,7 +124,12 @@ def _context(verdict: Verdict, limit: int) -> Iterator[Block]:
         for entry in verdict.ledger_added[:limit]:
             more = f" and {len(entry.tests) - 3:,} more" * (len(entry.tests) > 3)
             devices: list[Span] = [" on ", _name(", ".join(entry.devices))] if entry.devices else []
-            expect = [", expect = ", _name(entry.expect), ": ", Prose(shorten(entry.reason, _WIDTH))]
+            expect: list[Span] = [
+                ", expect = ",
+                _name(entry.expect),
+                ": ",
+                Prose(shorten(entry.reason, _WIDTH)),
+            ]
             yield Line([_name(", ".join(entry.tests[:3])), more, *devices, *expect], 1)
         yield from rest(verdict.ledger_added, limit, "item")
     if verdict.coverage:

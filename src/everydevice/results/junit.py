@@ -1,22 +1,20 @@
 """JUnit XML from any runner. Header totals are ignored, because they often disagree with the elements."""
 
-import codecs
-import contextlib
 import math
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable
 from functools import lru_cache
-from typing import Any, NoReturn
-from xml.etree.ElementTree import Element, ParseError, XMLPullParser
-from xml.parsers import expat
+from itertools import chain
+from xml.etree.ElementTree import Element
 
 from msgspec.structs import replace
 
-from everydevice.errors import UsageError
 from everydevice.model.cases import FAILING, Attempt, Case, End, Failure, Kind, Outcome, Results, Run
 from everydevice.results.junit_errors import read_failure, text_of
+from everydevice.results.junit_xml import Suite, suite_children
 
-MAX_DEPTH = 100
-_CHUNK = 1 << 14
+_PASSED = Outcome.PASSED  # looked up once for each case
+_UNNAMED = "(unnamed)"
 _DETAIL_LIMIT = 20_000
 
 _FINAL = ("failure", "error")
@@ -29,99 +27,47 @@ UNRECORDED = Failure(Kind.RAISED, "an earlier attempt failed; pytest-rerunfailur
 
 
 def parse_junit(data: bytes, source: str) -> Results:
-    cases: dict[str, Case] = {}
-    repeated: dict[str, list[Case]] = {}
-    retried: set[str] = set()
-    suite_of: dict[str, int] = {}
+    suites: dict[Suite, list[Case]] = {}
     interrupted = False
-    for element, suite, by_pytest in _testcases(data.removeprefix(codecs.BOM_UTF8).lstrip(), source):
-        attributes = element.attrib
-        name, classname = attributes.get("name", ""), attributes.get("classname", "")
-        if not (name or classname or len(element)):
-            interrupted = True  # what pytest writes for the test that was running
-            continue
-        prefix = _prefix(classname, attributes.get("file"), by_pytest)
-        node_id = prefix + name if prefix or not by_pytest else _collected_file(name, element)
-        duration = _seconds(attributes.get("time", "0"))
-        if len(element) or "status" in attributes or "result" in attributes:
-            case = _read_case(node_id or "(unnamed)", duration, element)
-        else:
-            case = Case(id=node_id, outcome=Outcome.PASSED, duration=duration)
-        first = cases.setdefault(case.id, case)
-        if first is not case:
-            repeated.setdefault(case.id, [first]).append(case)
-            if by_pytest and suite_of[case.id] == suite:
-                retried.add(case.id)
-        suite_of[case.id] = suite
-    for node_id, parts in repeated.items():
-        cases[node_id] = _fold(parts, retried=node_id in retried)
-    return Results(source=source, run=Run(), cases=list(cases.values()), end=None if interrupted else End())
+    for suite, elements in suite_children(data, source):
+        cases, by_pytest = suites.setdefault(suite, []), suite.by_pytest
+        for element in elements:
+            if element.tag != "testcase":
+                if element.tag in _FINAL:  # a suite that fails to start may hold its error outside any case
+                    holder = Element("testcase")
+                    holder.append(element)
+                    cases.append(_read_case(suite.element.get("name") or _UNNAMED, 0.0, holder))
+                continue
+            attributes = element.attrib
+            prefix = _prefix(attributes.get("classname", ""), attributes.get("file"), by_pytest)
+            node_id, duration = prefix + attributes.get("name", ""), _seconds(attributes.get("time", "0"))
+            if len(element) or "status" in attributes or "result" in attributes:
+                elements += element.findall("testcase")  # subtests, as a few runners write them
+                node_id = _collected_file(node_id, element) if by_pytest and not prefix else node_id
+                cases.append(_read_case(node_id or _UNNAMED, duration, element))
+            elif node_id:
+                cases.append(Case(id=node_id, outcome=_PASSED, duration=duration))
+            else:
+                interrupted = True  # what pytest writes for the test that was running
+    return Results(
+        source=source, run=Run(), cases=_one_for_each_name(suites), end=None if interrupted else End()
+    )
 
 
-def _testcases(data: bytes, source: str) -> Iterator[tuple[Element, int, bool]]:
-    """Each case, the number of its suite, and whether pytest wrote it. Memory holds one case at a time."""
-    depth = suite = 0
-    by_pytest = False
-    try:
-        _check_prolog(data, source)
-        for events in _batches(data):
-            for event, element in events:
-                if event == "end":
-                    depth -= 1
-                    if element.tag == "testcase":
-                        yield element, suite, by_pytest
-                        element.clear()
-                    elif element.tag == "testsuite":
-                        yield from _suite_errors(element, suite)
-                        element.clear()
-                    continue
-                depth += 1
-                if depth > MAX_DEPTH:
-                    raise UsageError(f"{source}: elements nest deeper than the limit of {MAX_DEPTH}.")
-                if element.tag != "testcase" and element.tag in ("testsuite", "testsuites"):
-                    suite += element.tag == "testsuite"
-                    by_pytest = by_pytest or element.get("name") in ("pytest", "pytest tests")
-    except (ParseError, expat.ExpatError, ValueError, LookupError) as error:
-        raise UsageError(f"{source}: cut short or not well-formed XML: {error}") from None
+def _one_for_each_name(suites: dict[Suite, list[Case]]) -> list[Case]:
+    cases = list(chain.from_iterable(suites.values()))
+    if len({case.id for case in cases}) == len(cases):
+        return cases
+    # Within one of pytest's suites, a name that repeats is a retry. Between suites it is another run.
+    within = [_folded(own, retried=suite.by_pytest) for suite, own in suites.items()]
+    return _folded(chain.from_iterable(within), retried=False)
 
 
-def _batches(data: bytes) -> Iterator[list[Any]]:
-    parser: XMLPullParser[Element] = XMLPullParser(("start", "end"))
-    position, size = 0, _CHUNK
-    while position < len(data):
-        parser.feed(data[position : position + size])
-        position += size
-        events = list(parser.read_events())
-        size = _CHUNK if events else 2 * size  # expat rescans an unfinished token at every feed
-        yield events
-    parser.close()
-    yield list(parser.read_events())
-
-
-def _check_prolog(data: bytes, source: str) -> None:
-    """Read up to the root element, before any entity can be expanded."""
-
-    def doctype(name: str, system: str | None, public: str | None, has_declarations: bool) -> None:
-        if has_declarations or system:
-            raise UsageError(f"{source}: a DOCTYPE with entity declarations or an outside DTD is refused.")
-
-    def root(tag: str, attributes: object) -> NoReturn:
-        if tag not in ("testsuites", "testsuite"):
-            raise UsageError(f"{source}: not JUnit XML: its root element is {tag[:50]!r}, not 'testsuites'.")
-        raise StopIteration
-
-    parser = expat.ParserCreate()
-    parser.StartDoctypeDeclHandler, parser.StartElementHandler = doctype, root
-    with contextlib.suppress(StopIteration):
-        parser.Parse(data, True)
-
-
-def _suite_errors(element: Element, suite: int) -> Iterator[tuple[Element, int, bool]]:
-    """A suite that fails to start may hold its error outside any case."""
-    if errors := element.findall("error") + element.findall("failure"):
-        case = Element("testcase", name=element.get("name", ""))
-        case.extend(errors)
-        yield case, suite, False
+def _folded(cases: Iterable[Case], *, retried: bool) -> list[Case]:
+    by_name: dict[str, list[Case]] = defaultdict(list)
+    for case in cases:
+        by_name[case.id].append(case)
+    return [parts[0] if len(parts) == 1 else _fold(parts, retried=retried) for parts in by_name.values()]
 
 
 @lru_cache(maxsize=256)
@@ -144,6 +90,7 @@ def _collected_file(name: str, element: Element) -> str:
     return name.replace(".", "/") + ".py" if whole_file else name
 
 
+@lru_cache(maxsize=4096)
 def _seconds(text: str) -> float:
     try:
         seconds = float(text)
