@@ -1,4 +1,7 @@
-"""Write a PyTorch test once, run it on every device, and trust the answer."""
+"""Write a PyTorch test once, run it on every device, and trust the answer.
+
+PYTEST_DONT_REWRITE: workers import this package before pytest starts, which would otherwise warn.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

@@ -47,7 +47,7 @@ def arrangements(trial: Trial) -> Iterator[Arrangement]:
             # A module lays out its own parameters, except for .to(memory_format=...).
             and (not slot.is_state or layout.name == "channels_last")
         ]
-        for index in indices[:_MOST_ALONE]:
+        for index in indices[: _MOST_ALONE if len(indices) == 1 or not trial.subject.is_compiled else 0]:
             yield Arrangement(layout, [index], f"{sample.slots[index].name} {_phrase(layout)}")
         if len(indices) > 1:
             yield Arrangement(layout, indices, f"every tensor {_phrase(layout)}")

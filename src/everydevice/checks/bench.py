@@ -1,11 +1,11 @@
 """One subject on one device: what its samples and checks share."""
 
 import time
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -19,6 +19,8 @@ from everydevice.samples.layouts import copy_to, span
 from everydevice.samples.nest import leaves
 from everydevice.samples.recipes import reseed
 from everydevice.samples.sample import Sample, Source
+
+Result = TypeVar("Result")
 
 
 class SubjectRaised(Exception):
@@ -41,6 +43,7 @@ class Bench:
     seed: int = 0
     announce: Callable[[str, str], None] = _ignore  # told of each sample first, in case it crashes
     slowest_call: float = 0
+    effort: int = 1  # what the running check spends on a sample, in forward calls
     runs_on_cpu: bool = True
     has_backward: bool = False  # on some sample so far
     verified_dtypes: set[tuple[str, torch.dtype, torch.dtype]] = field(default_factory=set)
@@ -76,15 +79,24 @@ class Bench:
         returned = self.guarded(lambda: run(sample, tensors, self.device.torch_device, sample.dtype))
         return labelled(returned, sample, tensors, self.mutated(sample))
 
-    def guarded(self, action: Callable[[], Any]) -> Any:
+    @contextmanager
+    def timed(self) -> Iterator[None]:
+        start = self._clock()
+        yield
+        self.slowest_call = max(self.slowest_call, self._clock() - start)
+
+    def _clock(self) -> float:
+        """On the CPU, this thread's own time, which other processes do not stretch."""
+        return time.perf_counter() if self.device.has_streams else time.thread_time()
+
+    def guarded(self, action: Callable[[], Result]) -> Result:
         """Run the user's code, and wait for the device."""
-        start = time.perf_counter()
         try:
-            result = action()
-            self.device.synchronize()
+            with self.timed():
+                result = action()
+                self.device.synchronize()
         except Exception as error:
             raise SubjectRaised from error
-        self.slowest_call = max(self.slowest_call, time.perf_counter() - start)
         return result
 
     def snapshot(self, values: Values) -> Values:
@@ -95,12 +107,12 @@ class Bench:
     def oracle(self, sample: Sample) -> Oracle:
         """Raises OutOfDomain. The reference runs once for each sample."""
         if Oracle not in sample.memo:
-            start = time.perf_counter()
+            start = self._clock()
             try:
                 sample.memo[Oracle] = Oracle(self.subject, sample, self.device.torch_device, self.home)
             except OutOfDomain as error:
                 sample.memo[Oracle] = error
-            sample.memo["seconds"] = time.perf_counter() - start
+            sample.memo["seconds"] = self._clock() - start
         self.slowest_call = max(self.slowest_call, sample.memo["seconds"])
         found: Oracle | OutOfDomain = sample.memo[Oracle]
         if isinstance(found, OutOfDomain):
@@ -109,7 +121,7 @@ class Bench:
 
     def grade(self, sample: Sample) -> int:
         self.announce(sample.kind, sample.name)
-        if self.subject.reference is None and Oracle not in sample.memo:
+        if self.subject.reference is None and not self.subject.is_compiled and Oracle not in sample.memo:
             # The oracle is the subject itself, and must not use up its very first call.
             with suppress(SubjectRaised):
                 self.first_calls[sample] = self.call(sample, self.place(sample))
@@ -117,6 +129,18 @@ class Bench:
             return 1 + self.oracle(sample).is_finite
         except OutOfDomain:
             return 0
+
+    def seconds(self, sample: Sample) -> float:
+        self.slowest_call = 0
+        with suppress(OutOfDomain, SubjectRaised):
+            with self.timed():
+                Oracle(self.subject, sample, self.device.torch_device, self.home)
+            self.call(sample, self.place(sample))
+        return self.seconds_spent
+
+    @property
+    def seconds_spent(self) -> float:
+        return self.slowest_call * self.effort
 
     def largest_tensor(self, sample: Sample) -> int:
         self.announce(sample.kind, sample.name)

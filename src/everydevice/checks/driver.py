@@ -6,22 +6,22 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from itertools import islice
 
 import torch
 
 from everydevice.backends.state import GlobalSettings
 from everydevice.backends.torch_private import set_cudnn_tf32
 from everydevice.checks.bench import Bench, NotApplicable, SubjectRaised
-from everydevice.checks.findings import Finding, by_cause, failures_of, raised, render
+from everydevice.checks.findings import MOST_SHOWN, Finding, by_cause, failures_of, raised, render
 from everydevice.checks.judging import Difference
 from everydevice.checks.oracle import OutOfDomain
 from everydevice.checks.table import CHECKS, Check
 from everydevice.checks.trial import Log, Trial
 from everydevice.model.cases import CaseFailure, Failure, Kind
-from everydevice.samples.sample import LeftOut, Sample
+from everydevice.samples.sample import Breadth, LeftOut, Sample
 
 _SHRINK_SECONDS = 3
-_SHRUNK_CAUSES = 3
 _NEVER_THE_DOMAIN = (NameError, ImportError)
 _OUTSIDE = "outside the reference's domain"
 _VACUOUS = "with nothing to compare, or where all zeros would pass"
@@ -56,6 +56,9 @@ def run_check(
     bench: Bench, name: str, *, only: str | None = None, skipped_kinds: frozenset[str] = frozenset()
 ) -> Report:
     check, report = CHECKS[name], Report()
+    if bench.subject.is_compiled and not check.compiles:
+        return Report(not_applicable="this check does not apply under torch.compile")
+    bench.effort = check.effort
     with _full_precision(bench), torch.enable_grad():
         for sample in check.choose(bench, only):
             if isinstance(sample, LeftOut):
@@ -63,12 +66,22 @@ def run_check(
             elif sample.kind in skipped_kinds:
                 report.left_out[f"of kind {sample.kind}, skipped by a rule"] += 1
             else:
-                _try(check, Trial(bench, sample, Log(skipped_kinds)), report)
+                failed = frozenset((found.subject, found.failure.sample) for found in report.findings)
+                _try(check, Trial(bench, sample, Log(skipped_kinds, failed)), report)
+                if (
+                    check.base_decides
+                    and report.not_applicable
+                    and not report.judged
+                    and _has_one_base(bench)
+                ):
+                    break
         report.groups = by_cause(report.findings)
-        for group in report.groups[: 0 if only else _SHRUNK_CAUSES]:
-            group.insert(0, _shrunk(check, bench, group[0], skipped_kinds))
+        for rank, group in enumerate(report.groups):
+            is_shown = rank < MOST_SHOWN and not only
+            group.insert(0, _shrunk(check, bench, group[0], skipped_kinds) if is_shown else group[0])
         if report.findings:
             report.hints.update(dict.fromkeys(_hints(bench, report.findings[0].sample)))
+    report.notes |= dict.fromkeys(bench.subject.notes())
     if report.informative or report.findings:
         if report.not_applicable:
             report.notes[f"not checked on some samples: {report.not_applicable}"] = None
@@ -77,6 +90,10 @@ def run_check(
         if "budget" in reason or "raises" in reason or "memory" in reason or "rule" in reason:
             report.notes[f"samples left out: {reason}"] = None
     return report
+
+
+def _has_one_base(bench: Bench) -> bool:
+    return len(list(islice(bench.source.samples(Breadth.BASE), 2))) == 1
 
 
 def _try(check: Check, trial: Trial, report: Report) -> None:

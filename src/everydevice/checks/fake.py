@@ -20,6 +20,7 @@ from everydevice.samples.layouts import copy_to, telling_strides
 Place = Callable[[torch.device], Sequence[Tensor]]
 
 _NO_FAKE = re.compile(r"no fake impl|no fake kernel|There was no fake impl|UnsupportedOperatorException")
+_READS_MEMORY = re.compile(r"data pointer|\.numpy\(\) is not supported")
 _NEEDS_VALUES = re.compile(
     r"cannot be called on meta tensors|Cannot copy out of meta tensor|data-independent implementation does not exist"
 )
@@ -48,13 +49,13 @@ def _calls_users_op(trial: Trial) -> bool:
 
     tensors = trial.place()
     with torch_private.Observed(observe):
-        trial.call(tensors, trial.subject.eager)
+        trial.call(tensors)
     return any(seen)
 
 
 def _compare(trial: Trial, place: Place) -> None:
     sample, device = trial.sample, trial.device
-    invoke = trial.subject.eager or trial.subject.invoke
+    invoke = trial.subject.invoke
     real_device = device.torch_device if device.holds_values else CPU
     try:
         real = labelled(invoke(sample, place(real_device), real_device, sample.dtype), sample, (), ())
@@ -70,16 +71,17 @@ def _compare(trial: Trial, place: Place) -> None:
             raise NotApplicable("it has no fake implementation") from None
         if torch_private.needs_values(cause) or (trial.subject.trusts_itself and _NEEDS_VALUES.search(text)):
             raise NotApplicable("its result depends on values") from None
-        if device.holds_values and trial.subject.has_fake is None and "data pointer" in text:
-            raise NotApplicable("it reads memory outside its registered op") from None
+        if device.holds_values and _READS_MEMORY.search(text):
+            raise NotApplicable("it reads memory outside any registered op") from None
         raise
     _same_metadata(trial, faked, real, "the real call" if device.holds_values else "the CPU")
 
 
 def _faked(trial: Trial, tensors: Sequence[Tensor]) -> Values:
-    invoke = trial.subject.eager or trial.subject.invoke
     if not trial.device.holds_values:
-        return trial.call(tensors, invoke)
+        return trial.call(tensors)
+    fresh = trial.subject.fresh
+    invoke = fresh and fresh(trial.sample, trial.device.torch_device)
     mode, to_fake = torch_private.fake_mode()
     fakes = [to_fake(tensor) for tensor in tensors]
     with mode:
@@ -109,13 +111,23 @@ def _same_metadata(trial: Trial, faked: Values, real: Values, source: str) -> No
             trial.fail(
                 Kind.WRONG_METADATA, label, f"{own} is on {value.device}, but {source} gives {due.device}"
             )
-        elif due.layout is torch.strided and _strides_differ(value, due):
+        elif due.layout is not torch.strided or not _strides_differ(value, due):
+            continue
+        elif _is_torchs_fault(trial):
+            trial.log.notes["torch's own fake kernels give other strides than its real ones"] = None
+        else:
             trial.fail(
                 Kind.WRONG_METADATA,
                 label,
                 f"{own} gives strides {value.stride()}, but {source} gives {due.stride()}",
                 f"shape {list(due.shape)}",
             )
+
+
+def _is_torchs_fault(trial: Trial) -> bool:
+    """A user's module that is made of torch's ops alone has no fake kernel that its author could mend."""
+    is_users_module = trial.subject.fresh is not None and not trial.subject.trusts_itself
+    return is_users_module and trial.device.holds_values and not _calls_users_op(trial)
 
 
 def _strides_differ(faked: Tensor, real: Tensor) -> bool:

@@ -10,7 +10,7 @@ from everydevice.model.failures import failure_of
 from everydevice.samples.sample import Sample
 
 _PACKAGE = str(Path(__file__).parents[1])
-_MOST_SHOWN = 3
+MOST_SHOWN = 3
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ def render(
     rerun: Callable[[Sample], str] | None,
 ) -> str:
     lines: list[str] = []
-    for group in groups[:_MOST_SHOWN]:
+    for group in groups[:MOST_SHOWN]:
         first = group[0]
         failure, sample = first.failure, first.sample
         lines.append(f"{failure.kind}: {_headline(failure)}")
@@ -81,13 +81,11 @@ def render(
         lines += [f"  run with: {first.variant}"] * bool(first.variant)
         lines += [f"    {line}" for line in first.arguments]
         kinds = ", ".join(dict.fromkeys(str(finding.failure.sample) for finding in group))
-        failing = len({finding.sample.name for finding in group[1:] or group})
+        failing = len({finding.sample.name for finding in group[1:]})
         lines.append(f"  fails on {failing} of {tried} samples, of kind: {kinds}")
         lines += [f"  rerun: {rerun(sample)}"] if rerun else []
         lines.append("")
-    lines += [
-        f"also {group[0].failure.kind}: {_headline(group[0].failure)}" for group in groups[_MOST_SHOWN:]
-    ]
+    lines += [f"also {group[0].failure.kind}: {_headline(group[0].failure)}" for group in groups[MOST_SHOWN:]]
     lines += [f"hint: {hint}" for hint in hints]
     return "\n".join(lines).rstrip()
 

@@ -1,5 +1,6 @@
 """How far rounding can move a result: the reference is run again with its numbers slightly disturbed."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -14,12 +15,11 @@ from everydevice.compare.rule import Array, Noise
 from everydevice.samples.nest import leaves
 from everydevice.samples.sample import is_inexact
 
-# Ops that round. Those that select or move values are left exact, as references compare their results for equality.
-_ROUNDING = frozenset(
-    """add sub rsub mul div pow reciprocal sqrt rsqrt exp exp2 expm1 log log2 log10 log1p sin cos tan tanh sigmoid erf
-    erfc gelu silu softplus addcmul addcdiv lerp sum mean var std var_mean std_mean prod cumsum cumprod logsumexp
-    linalg_vector_norm mm bmm addmm baddbmm mv addmv dot convolution _softmax _safe_softmax _log_softmax
-    native_layer_norm native_group_norm native_batch_norm _scaled_dot_product_flash_attention_for_cpu""".split()  # noqa: SIM905
+# Ops that round. Those that select or move values stay exact, as references test their results for equality.
+_ROUNDING = re.compile(
+    "(add|r?sub|mul|div|pow|reciprocal|r?sqrt|exp|exp2|expm1|log|log2|log10|log1p|sin|cos|tanh?|sigmoid|erfc?"
+    "|gelu|silu|softplus|addcmul|addcdiv|lerp|sum|mean|(var|std)(_mean)?|prod|cumsum|cumprod|logsumexp"
+    "|linalg_vector_norm|(add|badd)?b?mm|(add)?mv|dot|convolution|.*softmax|.*_norm|.*attention.*|.*backward.*)_?"
 )
 _FLOAT32_EPS = 2**-23
 _FEW_ELEMENTS = 64
@@ -66,7 +66,7 @@ class Disturbance:
                     is_derived
                     and self.intermediates
                     and _can_shake(tensor)
-                    and name_of(op).rstrip("_") in _ROUNDING
+                    and _ROUNDING.fullmatch(name_of(op))
                 ):
                     shake(tensor, self.intermediates)
             return result

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -46,7 +47,9 @@ def aligned(values: Values, exact: Values) -> Values:
     return {label: v for label, v in values.items() if label in exact or (returned and label not in in_place)}
 
 
-def shape_differences(values: Values, expected: Values, source: str) -> Iterator[Difference]:
+def shape_differences(
+    values: Values, expected: Values, source: str, *, dtypes: bool = False
+) -> Iterator[Difference]:
     if values.keys() != expected.keys():
         own, theirs = (", ".join(labels) or "nothing" for labels in (values, expected))
         yield wrong_metadata("the result", f"has {own}, but {source} has {theirs}")
@@ -58,6 +61,8 @@ def shape_differences(values: Values, expected: Values, source: str) -> Iterator
                 yield wrong_metadata(
                     label, f"shape is {list(tensor.shape)}, but {source} gives {list(due.shape)}"
                 )
+            elif dtypes and tensor.dtype is not due.dtype:
+                yield dtype_difference(label, tensor.dtype, due.dtype, source)
         elif (tensor is None) != (due is None) and not label.startswith(GRAD):
             kinds = [type(leaf).__name__ for leaf in (value, expected[label])]
             yield wrong_metadata(label, f"is a {kinds[0]}, but {source} gives a {kinds[1]}")
@@ -117,9 +122,9 @@ def covers(key: str, label: str) -> bool:
 
 
 def judge_value(
-    label: str, value: Any, sample: Sample, subject: Subject, oracle: Oracle
+    label: str, value: Any, sample: Sample, subject: Subject, oracle: Oracle, patience: int | None = None
 ) -> Difference | bool:
-    """A difference, or whether the agreement says anything."""
+    """A difference, or whether the agreement says anything. `patience` limits the estimates of noise."""
     expected = oracle.exact[label]
     due = as_tensor(expected)
     if due is None:
@@ -149,8 +154,15 @@ def judge_value(
     if has_nan and verdict.wrong is not None:
         exact = _unless_independent_of_nan(label, actual, exact, oracle)
     eps = precision_of(tensor.dtype, sample, subject)
+    if is_gradient := label.startswith(GRAD):
+        # A backward may start from the rounded output, as 1 - y does, and pass through subnormals.
+        floor = eps * oracle.weighted_output(exact.size) + torch.finfo(tensor.dtype).smallest_normal / 4
+        standard = replace(standard, smallest=standard.smallest + floor)
     verdict = judge(
-        actual, exact, standard, noises(label, exact, oracle.reruns, eps, thorough=label.startswith(GRAD))
+        actual,
+        exact,
+        standard,
+        islice(noises(label, exact, oracle.reruns, eps, thorough=is_gradient), patience),
     )
     if verdict.wrong is None:
         return not verdict.vacuous

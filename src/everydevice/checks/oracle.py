@@ -26,6 +26,7 @@ from everydevice.checks.calls import (
 )
 from everydevice.checks.jitter import Disturbance, Reruns
 from everydevice.checks.subject import Invoke, Subject
+from everydevice.errors import UsageError
 from everydevice.samples.layouts import changed_elements, copy_to
 from everydevice.samples.recipes import reseed
 from everydevice.samples.sample import Sample, is_inexact
@@ -67,6 +68,7 @@ class Question:
     cotangents: Mapping[str, Tensor] = field(default_factory=dict)
     wanted: Sequence[int] = ()
     autocast: torch.dtype | None = None
+    outputs: Values = field(default_factory=dict)  # the forward's, where they are known
 
 
 class Oracle:
@@ -114,7 +116,7 @@ class Oracle:
         for route in self._routes(home):
             try:
                 return route, self._evaluate(route, route.place(self._sample))
-            except NoGradient:
+            except (NoGradient, UsageError):
                 raise
             except Exception as error:
                 errors.append(error)
@@ -123,7 +125,10 @@ class Oracle:
         raise OutOfDomain from errors[0 if self._reference else -1]
 
     def _evaluate(self, route: Route, tensors: Sequence[Tensor], *, autocast: bool = False) -> Values:
+        """`tensors` may go on past the sample's, with other cotangents."""
         sample, question = self._sample, self._question
+        tensors, others = tensors[: len(sample.slots)], tensors[len(sample.slots) :]
+        cotangents = dict(zip(question.cotangents, others, strict=True)) if others else question.cotangents
         before = {i: on_host(tensors[i], copy=True) for i in self._mutated if self._reference}
         default = torch.get_default_dtype()
         casting = torch.autocast(route.device.type, question.autocast) if autocast else nullcontext()
@@ -145,23 +150,10 @@ class Oracle:
                     if not slot.is_state and not len(changed_elements(on_host(arguments[index]), untouched)):
                         del values[slot.name + AFTER]
                 if roots:
-                    values = self._gradients(values, roots)
+                    values = _gradients(values, roots, cotangents, copy=not others)
         finally:
             torch.set_default_dtype(default)
         return {label: on_host(value, copy=not self._reference) for label, value in values.items()}
-
-    def _gradients(self, values: Values, roots: Mapping[str, Tensor]) -> Values:
-        labels = [label for label in differentiable_labels(values) if label in self._question.cotangents]
-        if not labels:
-            raise NoGradient
-        cotangents = {}
-        for label in labels:
-            output = values[label]
-            cotangents[label] = self._question.cotangents[label].to(output.device, output.dtype, copy=True)
-        found = backward(values, roots, cotangents)
-        return {
-            label: torch.zeros_like(roots[label]) if grad is None else grad for label, grad in found.items()
-        }
 
     def _attempt(self, route: Route, tensors: Sequence[Tensor]) -> Values | None:
         try:
@@ -193,7 +185,11 @@ class Oracle:
         return Reruns(lambda: self.rounded, cache(self._disturbed), cache(self._nearby))
 
     def _disturbed(self, disturbance: Disturbance) -> Values | None:
-        tensors, mode = disturbance.apply(self.route.place(self._sample))
+        route = self.route
+        cotangents = [
+            g.to(route.device, route.dtype_for(g.dtype)) for g in self._question.cotangents.values()
+        ]
+        tensors, mode = disturbance.apply([*route.place(self._sample), *cotangents])
         with mode if self.route.device.type != "lazy" else nullcontext():
             return self._attempt(self.route, tensors)
 
@@ -230,6 +226,16 @@ class Oracle:
             results.append(self._attempt(self.route, tensors) or {})
         return results
 
+    def weighted_output(self, elements: int) -> float:
+        """The typical size of an output times its gradient, shared among an input's `elements`."""
+        question, sizes = self._question, [0.0]
+        for label, cotangent in question.cotangents.items():
+            output = question.outputs.get(label)
+            if isinstance(output, Tensor) and output.shape == cotangent.shape and output.numel():
+                typical = np.sqrt(np.mean(np.abs(as_array(output) * as_array(cotangent)) ** 2))
+                sizes.append(float(typical) * min(1, output.numel() / elements))
+        return max(sizes)
+
     @cached_property
     def largest_input(self) -> float:
         """NaN if any input is."""
@@ -249,6 +255,20 @@ class Oracle:
         return not any(
             is_inexact(t.dtype) and not t.sum().isfinite() and not t.isfinite().all() for t in tensors
         )
+
+
+def _gradients(
+    values: Values, roots: Mapping[str, Tensor], cotangents: Mapping[str, Tensor], *, copy: bool
+) -> Values:
+    given = {
+        label: cotangents[label].to(values[label].device, values[label].dtype, copy=copy)
+        for label in differentiable_labels(values)
+        if label in cotangents
+    }
+    if not given:
+        raise NoGradient
+    found = backward(values, roots, given)
+    return {label: torch.zeros_like(roots[label]) if grad is None else grad for label, grad in found.items()}
 
 
 def home_of(subject: Subject) -> torch.device:

@@ -70,7 +70,7 @@ def _backward(trial: Trial, other: Trial | None, first: Values) -> None:
         forward = trial.forward()
         if other and other.plain_gradients is not None:
             other.forward()
-        held = trial.backward(forward, keep=True)
+        held = trial.backward(forward)
         trial.agree(held, due, "the first backward", forward)
         kept = trial.bench.snapshot(held)
         if other and other.plain_gradients is not None:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from itertools import pairwise
 
 import torch
@@ -40,12 +41,24 @@ def compare(trial: Trial, forward: Forward, oracle: Oracle) -> None:
     probe = _Probe(trial, route, trial.cotangents(forward))
     wanted = [index for index in trial.wanted if GRAD + sample.slots[index].name in forward.roots]
     try:
-        gradients = probe.gradients(wanted)
-        for index in wanted:
-            label = GRAD + sample.slots[index].name
-            probe.judge(index, label, gradients[label])
+        probe.find_gradients(wanted)
+        if sample.kind == "base" or not probe.all_agree(wanted):
+            for index in wanted:
+                probe.judge(index)
     except SubjectRaised:
         trial.log.notes["some samples raise when moved a little, so have no finite differences"] = None
+
+
+@dataclass(frozen=True)
+class _Slope:
+    claimed: float  # by the gradients
+    seen: float  # in the forward
+    scale: float
+    noise: float
+
+    @property
+    def gap(self) -> float:
+        return self.claimed - self.seen
 
 
 class _Probe:
@@ -53,6 +66,8 @@ class _Probe:
         self._trial, self._route = trial, route
         self._cotangents = {label: _wide(g) for label, g in cotangents.items()}
         self._generator = torch.Generator().manual_seed(trial.sample.seed)
+        self._gradients: dict[int, Tensor] = {}
+        self._centre: dict[str, Tensor] = {}
         self._mutated = trial.bench.mutated(trial.sample)
         self._point = [slot.values.to(route.dtype_for(slot.values.dtype)) for slot in trial.sample.slots]
         for index in trial.wanted:  # off any tie, where the slope has no one value
@@ -75,62 +90,84 @@ class _Probe:
     def _placed(self, changed: Mapping[int, Tensor]) -> list[Tensor]:
         return [copy_to(changed.get(i, tensor), self._route.device) for i, tensor in enumerate(self._point)]
 
-    def gradients(self, wanted: Sequence[int]) -> Values:
-        arguments, roots = tracked(self._trial.sample, self._placed({}), wanted, self._mutated)
+    def find_gradients(self, wanted: Sequence[int]) -> None:
+        sample = self._trial.sample
+        arguments, roots = tracked(sample, self._placed({}), wanted, self._mutated)
         values = self._call(arguments)
         labels = [label for label in differentiable_labels(values) if label in self._cotangents]
         self._cotangents = {label: self._cotangents[label] for label in labels}
-        given = {
-            label: g.to(values[label].device, values[label].dtype, copy=True)
-            for label, g in self._cotangents.items()
-        }
-        found: Values = self._trial.bench.guarded(lambda: backward(values, roots, given))
-        return found
+        self._centre = {label: _wide(values[label]) for label in labels}
+        given = {k: g.to(values[k].device, values[k].dtype, copy=True) for k, g in self._cotangents.items()}
+        found = self._trial.bench.guarded(lambda: backward(values, roots, given))
+        for index, gradient in zip(wanted, found.values(), strict=True):
+            self._gradients[index] = _wide(
+                torch.zeros_like(self._point[index]) if gradient is None else gradient
+            )
 
-    def judge(self, index: int, label: str, gradient: Tensor | None) -> None:
-        point = self._point[index]
-        if not point.numel():
-            return
-        wide = _wide(point)
-        gradient = torch.zeros_like(wide) if gradient is None else _wide(gradient)
-        spread = float(wide.std()) if wide.numel() > 1 else 0
-        direction = self._direction(point) * (spread or float(wide.abs().max()) or 1)
-        eps = torch.finfo(point.dtype).eps
-        gaps = []
+    def all_agree(self, wanted: Sequence[int]) -> bool:
+        """One direction through all inputs at once, which is enough where float64 makes it sharp."""
+        if any(self._point[index].dtype.to_real() is not torch.float64 for index in wanted):
+            return False
+        slope = self._slope({index: self._scaled_direction(index) for index in wanted}, _STEPS[0])
+        agrees = abs(slope.gap) <= 1e-6 * slope.scale
+        self._trial.log.informative |= agrees and slope.scale > 0
+        return agrees
+
+    def judge(self, index: int) -> None:
+        eps = torch.finfo(self._point[index].dtype).eps
+        direction, slopes = self._scaled_direction(index), []
         for step in (step for step in _STEPS if step > 4 * eps):
-            up, down = ((wide + sign * step * direction).to(point.dtype) for sign in (1, -1))
-            terms = (gradient.conj() * (_wide(up) - _wide(down))).real / step
-            rise, size = self._rise(index, up, down)
-            claimed, slope, scale = float(terms.sum()), rise / step, float(terms.norm())
-            if not math.isfinite(claimed - slope):
+            slope = self._slope({index: direction}, step)
+            if not math.isfinite(slope.gap):
                 return
-            if abs(claimed - slope) <= max(1e-3, 4 * eps) * max(scale, abs(slope)):
-                self._trial.log.informative |= scale > 0
+            if abs(slope.gap) <= max(1e-3, 4 * eps) * slope.scale:
+                self._trial.log.informative |= slope.scale > 0
                 return
-            gaps.append((claimed - slope, 4 * max(eps, 2**-23) * size / step, claimed, slope))
-        # Convict only where two steps agree on the gap, well above what rounding could make of it.
-        for (gap, _, _, _), (next_gap, noise, claimed, slope) in pairwise(gaps):
-            if abs(gap - next_gap) + noise < 0.1 * abs(gap):
-                detail = f"along a random direction it gives a slope of {claimed:.6g}, but the forward's is {slope:.6g}"
-                error = abs(gap) / max(abs(slope), abs(claimed))
+            slopes.append(slope)
+        # Convict only where two steps agree on the gap, well above what rounding or a kink could make of it.
+        for finer, slope in pairwise(slopes):
+            if abs(finer.gap - slope.gap) + slope.noise < 0.2 * abs(slope.gap):
+                label = GRAD + self._trial.sample.slots[index].name
+                detail = f"along a random direction its slope is {slope.claimed:.6g}, the forward's {slope.seen:.6g}"
+                error = abs(slope.gap) / max(abs(slope.seen), abs(slope.claimed))
                 self._trial.fail(
                     Kind.WRONG_VALUE, label, "differs from finite differences", detail, error=error
                 )
                 return
 
-    def _rise(self, index: int, up: Tensor, down: Tensor) -> tuple[float, float]:
-        """The change in the loss from `down` to `up`, and the size of the terms that were subtracted."""
-        above = {
-            k: _wide(v) for k, v in self._call(self._placed({index: up})).items() if k in self._cotangents
-        }
-        below = self._call(self._placed({index: down}))
-        rise = size = 0.0
+    def _scaled_direction(self, index: int) -> Tensor:
+        point = self._point[index]
+        spread = float(_wide(point).std()) if point.numel() > 1 else float(_wide(point).abs().sum())
+        return self._direction(point) * min(spread or 1, 1)
+
+    def _slope(self, directions: Mapping[int, Tensor], step: float) -> _Slope:
+        up, down = (
+            {
+                i: (_wide(self._point[i]) + sign * step * d).to(self._point[i].dtype)
+                for i, d in directions.items()
+            }
+            for sign in (1, -1)
+        )
+        terms = torch.cat(
+            [(self._gradients[i].conj() * (_wide(up[i]) - _wide(down[i]))).real.flatten() for i in up]
+        )
+        above, below = (
+            {k: _wide(v) for k, v in self._call(self._placed(moved)).items() if k in self._centre}
+            for moved in (up, down)
+        )
+        rise = bend = 0.0
+        size = sum(float((self._gradients[i] * self._point[i]).norm()) for i in up)
         for label, cotangent in self._cotangents.items():
             if not above[label].shape == below[label].shape == cotangent.shape:
-                return math.nan, 0
-            rise += float((cotangent.conj() * (above[label] - _wide(below[label]))).real.sum())
+                return _Slope(math.nan, math.nan, 0, 0)
+            rise += float((cotangent.conj() * (above[label] - below[label])).real.sum())
+            bend += float((cotangent * (above[label] + below[label] - 2 * self._centre[label])).norm())
             size += float((cotangent * above[label]).norm())
-        return rise, size
+        eps = max(2**-23, *(torch.finfo(self._point[i].dtype).eps for i in up))
+        scale = max(float(terms.norm()), abs(rise))
+        return _Slope(
+            *(value / (2 * step) for value in (float(terms.sum()), rise, scale, 2 * eps * size + bend))
+        )
 
 
 def _wide(tensor: Tensor) -> Tensor:

@@ -1,5 +1,8 @@
 """`state`: a module's copies and conversions carry everything that its results depend on."""
 
+from everydevice.checks.bench import SubjectRaised
+from everydevice.checks.judging import shape_differences
+from everydevice.checks.subject import RoundTrip
 from everydevice.checks.trial import Trial
 
 
@@ -9,5 +12,18 @@ def state(trial: Trial) -> None:
     for trip in trial.subject.round_trips(trial.sample):
         if not trial.skips(trip.kind):
             with trial.variant(trip.kind, trip.description):
-                due = trial.bench.snapshot(trial.call(invoke=trip.original))
-                trial.agree(trial.call(invoke=trip.copy), due, "the original")
+                _compare(trial, trip)
+
+
+def _compare(trial: Trial, trip: RoundTrip) -> None:
+    try:
+        due = trial.bench.snapshot(trial.call(invoke=trip.original))
+    except SubjectRaised as error:
+        reason = str(error.__cause__).partition("\n")[0]
+        trial.log.notes[f"{trip.kind} was not tried: {reason:.100}"] = None
+        return
+    values = trial.call(invoke=trip.copy)
+    if trip.values:
+        trial.agree(values, due, "the original")
+    else:
+        trial.report_all(shape_differences(values, due, "the original", dtypes=True))

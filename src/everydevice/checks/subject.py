@@ -46,6 +46,7 @@ class RoundTrip:
     description: str
     original: Invoke
     copy: Invoke
+    values: bool = True  # or only their metadata
 
 
 def _never(*_: object) -> bool:
@@ -59,6 +60,10 @@ class Subject:
     source: Callable[[torch.dtype, int, Scout], Source]
     reference: Invoke | None = None  # without one, the subject on the CPU and in a wider dtype
     eager: Invoke | None = None  # the subject uncompiled, where `invoke` is compiled
+    notes: Callable[[], Iterable[str]] = tuple  # limits that showed while it ran
+    fresh: Callable[[Sample, torch.device], Invoke] | None = (
+        None  # a new instance, for fake tensors to stay in
+    )
     trusts_itself: bool = False  # PyTorch's own op, whose CPU kernel is the reference for other devices
     reference_device: str = "cpu"
     mutates: Callable[[Sample, Slot], bool] = _never
@@ -82,6 +87,10 @@ class Subject:
     large: bool = False
     has_parameters: bool = False  # so an integer case has gradients too
     round_trips: Callable[[Sample], Iterable[RoundTrip]] | None = None
+
+    @property
+    def is_compiled(self) -> bool:
+        return self.eager is not None
 
 
 def calling(function: Callable[..., Any], **extra: Any) -> Invoke:

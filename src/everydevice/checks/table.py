@@ -34,11 +34,18 @@ class Check:
     breadth: Breadth
     applies: Applies
     shrinks: bool = True
+    effort: int = 1  # roughly, in forward calls a sample
+    compiles: bool = True  # whether it can run under torch.compile
+    base_decides: bool = False  # whether the check applies
     own_samples: Callable[[Bench], Iterable[Sample | LeftOut]] | None = None
 
     def choose(self, bench: Bench, only: str | None) -> Iterable[Sample | LeftOut]:
         if self.own_samples is None:
-            return bench.source.samples(self.breadth) if only is None else [bench.source.named(only)]
+            # Each layout of each shape is a compilation of its own.
+            breadth = (
+                Breadth.BASE if bench.subject.is_compiled and self.breadth is Breadth.CORE else self.breadth
+            )
+            return bench.source.samples(breadth) if only is None else [bench.source.named(only)]
         samples = self.own_samples(bench)
         if only is None:
             return samples
@@ -61,18 +68,25 @@ CHECKS = {
         lambda s, device, dtype: (
             device.holds_values and s.differentiable is not False and (is_inexact(dtype) or s.has_parameters)
         ),
+        effort=4,
+        base_decides=True,
     ),
-    "layout": Check(layout.layout, Breadth.CORE, _has_memory),
-    "memory": Check(memory.memory, Breadth.TAILS, _has_memory),
+    "layout": Check(layout.layout, Breadth.CORE, _has_memory, effort=20),
+    "memory": Check(memory.memory, Breadth.TAILS, _has_memory, effort=10, compiles=False),
     "mutation": Check(mutation.mutation, Breadth.CORE, _has_values),
-    "repeat": Check(repeat.repeat, Breadth.FRESH, _has_values, shrinks=False),
+    "repeat": Check(repeat.repeat, Breadth.FRESH, _has_values, effort=10, shrinks=False),
     "out": Check(
-        out.out, Breadth.CORE, lambda s, *case: _has_memory(s, *case) and bool(s.with_out or s.in_place)
+        out.out,
+        Breadth.CORE,
+        lambda s, *case: _has_memory(s, *case) and bool(s.with_out or s.in_place),
+        compiles=False,
     ),
     "fake": Check(
         fake.fake,
         Breadth.CORE,
         lambda s, device, _: not device.holds_values or (device.has_strides and s.has_fake is not False),
+        base_decides=True,
+        compiles=False,
     ),
     "errors": Check(
         errors.errors,
@@ -101,6 +115,7 @@ CHECKS = {
         state.state,
         Breadth.BASE,
         lambda s, *case: _has_values(s, *case) and s.round_trips is not None,
+        compiles=False,
         shrinks=False,
     ),
 }

@@ -1,8 +1,8 @@
 """The private parts of torch that the checks need."""
 
-import sys
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
+from importlib import import_module
 from typing import Any
 
 import torch
@@ -83,15 +83,43 @@ def gradients(
 
 def fake_mode() -> tuple[AbstractContextManager[Any], Callable[[Tensor], Tensor]]:
     """A mode in which tensors have no values, and the way into it."""
+    from torch._functorch import config
     from torch._subclasses.fake_tensor import FakeTensorMode
     from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
-    mode = FakeTensorMode(shape_env=ShapeEnv(), allow_non_fake_inputs=True, static_shapes=True)
+    # By default a fake tensor hands a null pointer to any kernel that asks.
+    with config.patch(fake_tensor_allow_unsafe_data_ptr_access=False):
+        mode = FakeTensorMode(shape_env=ShapeEnv(), allow_non_fake_inputs=True, static_shapes=True)
     return mode, mode.from_tensor
 
 
 def needs_values(error: BaseException) -> bool:
     """Whether a fake run stopped because the op's result depends on values."""
-    fakes = sys.modules.get("torch._subclasses.fake_tensor")
     kinds = ("DataDependentOutputException", "DynamicOutputShapeException", "GuardOnDataDependentSymNode")
-    return fakes is not None and type(error).__name__ in kinds
+    return type(error).__name__ in kinds
+
+
+def forget_compilations() -> None:
+    torch.compiler.reset()
+    import_module("torch._dynamo.utils").counters["graph_break"].clear()
+
+
+def compiler_backend(name: str) -> Callable[..., Any]:
+    """Raises LookupError."""
+    registry = import_module("torch._dynamo.backends.registry")
+    if name not in registry.list_backends(exclude_tags=()):
+        raise LookupError(name)
+    backend: Callable[..., Any] = registry.lookup_backend(name)
+    return backend
+
+
+def never_falling_back() -> AbstractContextManager[Any]:
+    """By default, past a few shapes, compiled code silently runs eagerly."""
+    patch: AbstractContextManager[Any] = import_module("torch._dynamo").config.patch(
+        recompile_limit=10_000, accumulated_recompile_limit=10_000, suppress_errors=False, allow_rnn=True
+    )
+    return patch
+
+
+def graph_breaks() -> list[str]:
+    return list(import_module("torch._dynamo.utils").counters["graph_break"])

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -45,6 +46,7 @@ from everydevice.model.cases import Failure, Kind
 from everydevice.samples.layouts import changed_elements
 from everydevice.samples.sample import Sample, seed_from
 
+_LARGE = 5000
 _NO_BACKWARD = re.compile(
     r"no autograd formula|must implement either the backward|autograd kernel was not registered"
     r"|don't support automatic differentiation|Can't call numpy\(\) on Tensor that requires grad"
@@ -57,6 +59,7 @@ class Log:
     """What a trial found. Trials of samples derived from its own add to it."""
 
     skipped_kinds: frozenset[str] = frozenset()
+    failed: frozenset[tuple[str, str | None]] = frozenset()  # labels and kinds, on earlier samples
     findings: list[Finding] = field(default_factory=list)
     informative: bool = False  # something was compared that all zeros would not have passed
     left_out: Counter[str] = field(default_factory=Counter)
@@ -168,10 +171,7 @@ class Trial:
                 generator = torch.Generator().manual_seed(seed_from(self.sample.seed, label))
                 work = torch.complex64 if output.is_complex() else torch.float32
                 drawn = torch.randn(output.shape, generator=generator, dtype=work, device="cpu")
-                # With inputs of one sign, so that the backward's sums are long and of one sign too.
-                self.sample.memo[key] = (
-                    drawn.abs().div_(4) if self.sample.values == "positive only" else drawn
-                ).to(output.dtype)
+                self.sample.memo[key] = drawn.to(output.dtype)
             found[label] = self.sample.memo[key]
         return found
 
@@ -188,19 +188,22 @@ class Trial:
         autocast: torch.dtype | None = None,
     ) -> Oracle:
         """By the reference's autograd or, where it has none, by the subject's own in a wider dtype."""
-        given = dict(self.cotangents(forward) if cotangents is None else cotangents)
+        given = cotangents or self.cotangents(forward)
         wanted = [i for i, slot in enumerate(self.sample.slots) if GRAD + slot.name in forward.roots]
         renamed = aligned({label: given.get(label) for label in forward.values}, self.oracle.exact)
         place = self.subject, self.sample, self.device.torch_device, self.bench.home
         try:
             return Oracle(
-                *place, Question({k: g for k, g in renamed.items() if g is not None}, wanted, autocast)
+                *place,
+                Question(
+                    {k: g for k, g in renamed.items() if g is not None}, wanted, autocast, self.oracle.exact
+                ),
             )
         except (NoGradient, OutOfDomain) as error:
             if isinstance(error, OutOfDomain) and not _NO_BACKWARD.search(str(error.__cause__)):
                 raise
         try:
-            return Oracle(*place, Question(given, wanted, autocast), by_itself=True)
+            return Oracle(*place, Question(given, wanted, autocast, self.oracle.exact), by_itself=True)
         except NoGradient as error:
             raise OutOfDomain from error
 
@@ -218,14 +221,14 @@ class Trial:
     def expect(self, values: Values, oracle: Oracle, *, dtypes: bool = True) -> None:
         """The values are the oracle's."""
         values = aligned(values, oracle.exact)
-        if self._report_all(shape_differences(values, oracle.exact, "the reference")):
+        if self.report_all(shape_differences(values, oracle.exact, "the reference")):
             return
         host = self.bench.snapshot(values) if self.device.is_accelerator else values
         for label, value in values.items():
-            if isinstance(value, Tensor) and self._report_all(self._metadata(label, value, oracle, dtypes)):
+            if isinstance(value, Tensor) and self.report_all(self._metadata(label, value, oracle, dtypes)):
                 continue
             if self.device.holds_values and oracle.is_independent and not self.subject.is_random(self.sample):
-                self._take(judge_value(label, host[label], self.sample, self.subject, oracle))
+                self._take(self._judge(label, host[label], oracle))
 
     def _metadata(self, label: str, value: Tensor, oracle: Oracle, dtypes: bool) -> Iterator[Difference]:
         due = oracle.exact[label]
@@ -250,34 +253,30 @@ class Trial:
         forward: Forward | None = None,
         cotangents: Mapping[str, Tensor] | None = None,
     ) -> None:
-        """The values are those of another run, to within a different order of summation."""
-        if self._report_all(shape_differences(values, baseline, source)):
+        """The values are those of another run, to within a different order of summation.
+
+        For gradients, give the `forward` that they are of.
+        """
+        if self.report_all(shape_differences(values, baseline, source, dtypes=True)):
             return
         doubtful = {}
-        for label, value in values.items():
-            tensor, due = as_tensor(value), as_tensor(baseline[label])
-            if tensor is None or due is None:
-                if tensor is not None or due is not None:  # a gradient that is None in one run alone
-                    present = on_host(due if tensor is None else tensor)
-                    tensor, due = (torch.zeros_like(present) if t is None else t for t in (tensor, due))
-                else:
-                    continue
-            tensor = (
-                self.bench.guarded(lambda t=tensor: on_host(t))
-                if self.device.is_accelerator
-                else on_host(tensor)
-            )  # type: ignore[misc]
-            if tensor.dtype is not due.dtype:
-                self.report(dtype_difference(label, tensor.dtype, due.dtype, source))
-            elif not len(changed_elements(tensor, due)):
-                self.log.informative = self.log.informative or bool(as_array(due).any())
+        for label, value in (self.bench.snapshot(values) if self.device.is_accelerator else values).items():
+            runs = [as_tensor(on_host(value)), as_tensor(baseline[label])]
+            present = next((run for run in runs if run is not None), None)
+            if present is None:
+                continue
+            tensor, due = (
+                torch.zeros_like(present) if run is None else run for run in runs
+            )  # None is a gradient of 0
+            if not len(changed_elements(tensor, due)):
+                self.saw({label: due})
+                continue
+            arrays = as_array(tensor), as_array(due)
+            verdict = judge(*arrays, standard_for(label, tensor, self.sample, self.subject))
+            if verdict.wrong is None:
+                self._take(not verdict.vacuous)
             else:
-                arrays = as_array(tensor), as_array(due)
-                verdict = judge(*arrays, standard_for(label, tensor, self.sample, self.subject))
-                if verdict.wrong is None:
-                    self.log.informative |= not verdict.vacuous
-                else:
-                    doubtful[label] = tensor, due, value_difference(label, *arrays, verdict, source)
+                doubtful[label] = tensor, due, value_difference(label, *arrays, verdict, source)
         if doubtful:
             self._settle(
                 doubtful, self.gradient_oracle(forward, cotangents) if forward else self.oracle, values
@@ -285,7 +284,7 @@ class Trial:
 
     def resembles(self, values: Values, baseline: Values, source: str) -> None:
         """For draws that may differ: the same shapes, and no NaN read from a gap."""
-        if self._report_all(shape_differences(values, baseline, source)):
+        if self.report_all(shape_differences(values, baseline, source)):
             return
         for label, value in values.items():
             if (
@@ -309,10 +308,18 @@ class Trial:
                 self.report(difference)
                 continue
             for run in runs:
-                outcome = judge_value(labels[own], run, self.sample, self.subject, oracle)
+                outcome = self._judge(labels[own], run, oracle)
                 self._take(difference if isinstance(outcome, Difference) else outcome)
                 if isinstance(outcome, Difference):
                     break
+
+    def _judge(self, label: str, value: Any, oracle: Oracle) -> Difference | bool:
+        # A large sample is slow to rule out noise on, and adds little once its kind has failed.
+        is_repeat = (
+            label,
+            self.log.kind or self.sample.kind,
+        ) in self.log.failed and self.sample.elements > _LARGE
+        return judge_value(label, value, self.sample, self.subject, oracle, 2 if is_repeat else None)
 
     def _take(self, outcome: Difference | bool) -> None:
         if isinstance(outcome, Difference):
@@ -328,8 +335,11 @@ class Trial:
 
     # Reporting
 
-    def _report_all(self, differences: Iterator[Difference]) -> bool:
-        return bool([self.report(difference) for difference in differences])  # type: ignore[func-returns-value]
+    def report_all(self, differences: Iterator[Difference]) -> bool:
+        found = list(differences)
+        for difference in found:
+            self.report(difference)
+        return bool(found)
 
     def report(self, difference: Difference) -> None:
         log = self.log

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import pytest
 
-from everydevice.model.cases import Outcome
+from everydevice.model.cases import CaseFailure, Outcome
 from everydevice.model.ids import bare_id
 from everydevice.plugin import expectations, matrix
 from everydevice.plugin.evidence import EXTRA
@@ -21,6 +21,20 @@ if TYPE_CHECKING:
 
 def register(config: pytest.Config) -> None:
     config.pluginmanager.register(_Suites(config), "everydevice-suites")
+
+
+class SuiteFailure(CaseFailure, pytest.fail.Exception):  # type: ignore[misc, name-defined]
+    """Shown without a traceback, which would be all ours."""
+
+    __module__ = "builtins"  # or pytest prints its whole path
+
+    def __init__(self, failure: CaseFailure) -> None:
+        super().__init__(str(failure))
+        self.failures, self.msg, self.pytrace = failure.failures, str(failure), False
+
+
+def skip_at_item(reason: str) -> BaseException:
+    return pytest.skip.Exception(reason, _use_item_location=True)
 
 
 class _Suites:
@@ -52,10 +66,10 @@ class _Suites:
         key, device = item.stash[KEY], matrix.device_of(item)
         assert device is not None
         identity = (suite, device, key.dtype)
-        if self._latest is None or self._latest[0] != identity:
+        mode = self._settings.mode
+        if self._latest is None or self._latest[0] != identity or mode != "eager":
             # Every check and device sees the same values, so that their results can be compared.
             name = bare_id(key.id, key.device, key.dtype, key.check).partition("::")[2]
-            mode = self._settings.mode
             subject = suite.subject if mode == "eager" else suite.compiled(mode)
             dtype = item.callspec.params["dtype"]
             seed = seed_from(self._settings.seed, name, key.dtype)
@@ -78,9 +92,9 @@ class _Suites:
 
         if report.findings:
             extra["rerun"] = rerun(report.groups[0][0].sample.name)
-            raise report.failure(lambda sample: rerun(sample.name))
+            raise SuiteFailure(report.failure(lambda sample: rerun(sample.name)))
         if report.not_applicable:
-            pytest.skip(report.not_applicable)
+            raise skip_at_item(report.not_applicable)
         if not report.informative:
             extra["outcome"] = Outcome.INCONCLUSIVE.value
-            pytest.skip(f"inconclusive: {report.why_inconclusive}")
+            raise skip_at_item(f"inconclusive: {report.why_inconclusive}")

@@ -2,41 +2,51 @@
 
 import math
 from collections.abc import Callable
+from functools import cache
 
 # Of the largest tensor, intermediates included: 160 MB in float64. The peak is several of them.
 MOST_ELEMENTS = 20_000_000
 DEFAULT_SECONDS = 3.0
 
 _PROBES = ((1100, (32, 128)), (5000, (128, 1024)), (math.inf, (1024, 4096)))
-_TIMER_NOISE = 0.02  # seconds; shorter times say nothing of how cost grows
+_SUPERLINEAR_PRICE = 10
+_TIMER_NOISE = 0.01  # seconds; shorter times say nothing of how cost grows
 
 
 class Growth:
     """One named size, on its way up."""
 
-    def __init__(self, seconds: float, measure: Callable[[int], tuple[int, int]]) -> None:
+    def __init__(
+        self, seconds: float, measure: Callable[[int], tuple[int, int]], time: Callable[[int], float]
+    ) -> None:
         """`measure` gives the allowed size nearest to one, and the elements of the largest tensor there."""
-        self._seconds, self._measure = seconds, measure
-        self._times: list[tuple[int, float]] = []
+        self._seconds, self._measure, self._time = seconds, measure, cache(time)
+        self._times: dict[int, float] = {}
 
     def ran(self, size: int, seconds: float) -> None:
-        if size and (not self._times or size > self._times[-1][0]):
-            self._times.append((size, seconds))
+        if size:
+            self._times[size] = seconds
 
     def refusal(self, size: int) -> str | None:
         """Why `size` is too large, if it is."""
-        if self._times and self._seconds_at(size) > self._seconds:
-            return f"over the budget of {self._seconds:g} s a call"
+        # A pause of the machine's must not cost samples, so a slow call is timed again.
+        if self._times and all(
+            self._seconds_at(size, time) > self._seconds for time in (self._times.__getitem__, self._time)
+        ):
+            return "over the time budget"
         if size > _PROBES[0][1][1] and self._elements_at(size) > MOST_ELEMENTS:
             return "over the memory budget"
         return None
 
-    def _seconds_at(self, size: int) -> float:
-        last, seconds = self._times[-1]
-        earlier = [point for point in self._times if 2 * point[0] <= last]
-        if not earlier or seconds < _TIMER_NOISE:
+    def _seconds_at(self, size: int, time: Callable[[int], float]) -> float:
+        last = max(self._times)
+        seconds, earlier = time(last), max((n for n in self._times if 2 * n <= last), default=None)
+        if earlier is None or seconds < _TIMER_NOISE:
             return seconds * size / last
-        return _extrapolated(earlier[-1], (last, seconds), size, least_power=1)
+        estimate = _extrapolated((earlier, time(earlier)), (last, seconds), size, least_power=1)
+        # The budget is there to reach a launch limit. What grows faster than its size never will.
+        is_superlinear = estimate > seconds * (size / last) ** 1.6
+        return estimate * (_SUPERLINEAR_PRICE if is_superlinear else 1)
 
     def _elements_at(self, size: int) -> float:
         estimate = 0.0

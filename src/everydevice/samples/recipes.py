@@ -17,14 +17,14 @@ from everydevice.samples.values import DISTRIBUTIONS, NAN_TURNS
 
 @dataclass(frozen=True)
 class Recipe:
-    variant: int  # which of the `inputs` functions
+    variant: str  # which of several `inputs` functions, or of a module's modes
     sizes: Mapping[str, int] = field(default_factory=dict)
     values: str = "normal"
     draw: int = 0  # others of the same shapes
 
     @property
     def name(self) -> str:
-        parts = [f"inputs{self.variant}"] * bool(self.variant)
+        parts = [self.variant] * bool(self.variant)
         parts += [f"{name}={size}" for name, size in self.sizes.items()]
         return ",".join([*parts, self.values, *[f"draw{self.draw}"] * bool(self.draw)])
 
@@ -33,7 +33,7 @@ class Recipe:
 
     @classmethod
     def parse(cls, name: str) -> "Recipe":
-        pattern = r"(?:inputs(\d+),)?((?:\w+=\d+,)*)(\w+)(?:,draw(\d+))?"
+        pattern = r"(?:((?:inputs|train|eval)\d*),)?((?:\w+=\d+,)*)(\w+)(?:,draw(\d+))?"
         match = re.fullmatch(pattern, name.strip())
         if not match:
             raise UsageError(
@@ -42,7 +42,7 @@ class Recipe:
         if match[3] not in DISTRIBUTIONS:
             raise unknown("distribution", match[3], DISTRIBUTIONS, where="--ed-sample")
         sizes = {key: int(size) for key, size in re.findall(r"(\w+)=(\d+)", match[2])}
-        return cls(int(match[1] or 0), sizes, match[3], int(match[4] or 0))
+        return cls(match[1] or "", sizes, match[3], int(match[4] or 0))
 
     def kind_beside(self, base: "Recipe") -> str:
         if 0 in self.sizes.values():
@@ -83,7 +83,7 @@ class Builder:
             raise InputsRaised(f"`inputs` raised{where}: {type(error).__name__}: {error}") from error
         call, slots = slotted(_as_call(returned), self.argument_names, factory.slot)
         description = DISTRIBUTIONS[recipe.values].description
-        return Sample(recipe.name, kind, self.dtype, seed, call, slots, description), factory
+        return Sample(recipe.name, kind, self.dtype, seed, call, slots, description, recipe.variant), factory
 
 
 def reseed(seed: int) -> None:

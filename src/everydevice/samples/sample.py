@@ -36,7 +36,8 @@ class Sample:
     call: Call  # with a hole in place of each tensor
     slots: tuple[Slot, ...]
     values: str = ""  # how they were drawn
-    context: Any = None  # what a subject needs beyond the call, such as a module's mode
+    variant: str = ""  # which of several `inputs` functions, or of a module's modes
+    context: Any = None  # what the subject needs beyond the call
     memo: dict[Any, Any] = field(default_factory=dict)  # what the checks have worked out about it
 
     def arguments(
@@ -103,9 +104,12 @@ class Scout(Protocol):
     def largest_tensor(self, sample: Sample) -> int:
         """The elements of the largest tensor that a call makes."""
 
+    def seconds(self, sample: Sample) -> float:
+        """What the sample costs, timed anew."""
+
     @property
-    def slowest_call(self) -> float:
-        """Seconds, on the latest sample."""
+    def seconds_spent(self) -> float:
+        """What the latest sample cost."""
 
 
 class Source(Protocol):

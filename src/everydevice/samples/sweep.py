@@ -1,6 +1,6 @@
 """The samples of a suite: a base, then other values, then one named size at a time."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -27,7 +27,7 @@ _PERIOD = 251  # a prime, so that an index that wraps at a power of two lands on
 class Declaration:
     """What a suite says of its inputs."""
 
-    inputs: Sequence[Inputs]
+    inputs: Mapping[str, Inputs]  # by variant
     argument_names: Sequence[str] = ()
     sizes: Declared = field(default_factory=dict)
     extremes: bool = False
@@ -37,16 +37,18 @@ class Declaration:
 
 class Sweep:
     def __init__(self, declaration: Declaration, dtype: torch.dtype, seed: int, scout: Scout) -> None:
-        self._variants = [
-            _Variant(declaration, n, dtype, seed, scout) for n in range(len(declaration.inputs))
-        ]
-        names = list(dict.fromkeys(name for variant in self._variants for name in variant.sizes.names))
+        self._variants = {
+            name: _Variant(declaration, name, dtype, seed, scout) for name in declaration.inputs
+        }
+        names = list(
+            dict.fromkeys(name for variant in self._variants.values() for name in variant.sizes.names)
+        )
         for name in declaration.sizes:
             if name not in names:
                 raise unknown("size", name, names, where="`sizes` names what `inputs` does not use")
 
     def samples(self, breadth: Breadth) -> Iterator[Sample | LeftOut]:
-        for variant in self._variants:
+        for variant in self._variants.values():
             yield from variant.samples(breadth)
 
     def named(self, name: str) -> Sample:
@@ -55,8 +57,8 @@ class Sweep:
                 if isinstance(sample, Sample) and sample.name == name:
                     return sample
         recipe = Recipe.parse(name)
-        if recipe.variant >= len(self._variants):
-            raise UsageError(f"--ed-sample {name!r}: the suite has {len(self._variants)} `inputs` functions.")
+        if recipe.variant not in self._variants:
+            raise unknown("variant", recipe.variant, self._variants, where="--ed-sample")
         variant = self._variants[recipe.variant]
         for size in recipe.sizes:
             if size not in variant.sizes.names:
@@ -98,10 +100,10 @@ class _Variant:
     SPOILT = (",short", ",out_of_range")
 
     def __init__(
-        self, declaration: Declaration, number: int, dtype: torch.dtype, seed: int, scout: Scout
+        self, declaration: Declaration, label: str, dtype: torch.dtype, seed: int, scout: Scout
     ) -> None:
-        self._declaration, self._number, self._scout = declaration, number, scout
-        self._builder = Builder(declaration.inputs[number], declaration.argument_names, dtype, seed)
+        self._declaration, self._label, self._scout = declaration, label, scout
+        self._builder = Builder(declaration.inputs[label], declaration.argument_names, dtype, seed)
         self._kept: dict[str, Sample] = {}
         self._largest: dict[str, int] = {}
         self.sizes, self._first = self._discover()
@@ -121,7 +123,7 @@ class _Variant:
                 return seen.setdefault(name, pick(name))
 
             try:
-                sample, factory = self._builder.build(Recipe(self._number), "base", size_of)
+                sample, factory = self._builder.build(Recipe(self._label), "base", size_of)
                 break
             except InputsRaised:
                 if wanted == 64 or not seen:
@@ -143,7 +145,7 @@ class _Variant:
         best, best_grade = None, -1
         for multiple, sizes in shapes:
             for values in ("normal", "positive", "unit"):
-                recipe = Recipe(self._number, sizes, values)
+                recipe = Recipe(self._label, sizes, values)
                 try:
                     grade = self._scout.grade(self._built(recipe, "base"))
                 except InputsRaised:
@@ -155,7 +157,7 @@ class _Variant:
             if best_grade > 0:
                 break
         if best is None:
-            self._built(Recipe(self._number, shapes[0][1]), "base")  # raises
+            self._built(Recipe(self._label, shapes[0][1]), "base")  # raises
         assert best is not None
         self._kept = {best.name: self._kept[best.name]} if best.name in self._kept else {}
         self._builder = replace(self._builder, usual=best.values)
@@ -200,7 +202,7 @@ class _Variant:
             yield base.resized(
                 {n: sizes.nearest(n, size + 4 * self.multiple) for n, size in base.sizes.items()}
             )
-            yield from self._grown(base, (1500,))
+            yield from self._grown((1500,))
             return
         yield base
         if breadth is Breadth.DOUBTFUL:
@@ -219,7 +221,7 @@ class _Variant:
                 )
         wanted_sizes = {Breadth.ALL: SWEEP, Breadth.TAILS: TAILS, Breadth.CORE: (1, 130)}
         if breadth in wanted_sizes:
-            yield from self._grown(base, wanted_sizes[breadth])
+            yield from self._grown(wanted_sizes[breadth])
 
     def _distributions(self) -> Iterator[str]:
         dtype = self._builder.dtype
@@ -235,17 +237,25 @@ class _Variant:
         for name, size in recipe.sizes.items():
             growth *= size / max(self.base.sizes[name], 1)
         # Most of a tiny call's time is overhead, which does not grow.
+        seconds = self._scout.seconds_spent
+        if seconds * growth > 10 * self._declaration.seconds:
+            seconds = self._scout.seconds(self.build(self.base))
         if (
             self._largest_tensor(self.base) * growth > 2e6
-            or self._scout.slowest_call * growth > 10 * self._declaration.seconds
+            or seconds * growth > 10 * self._declaration.seconds
         ):
             yield LeftOut("over the budget")
         else:
             yield recipe
 
-    def _grown(self, base: Recipe, wanted: Sequence[int]) -> Iterator[Recipe | LeftOut]:
+    def _grown(self, wanted: Sequence[int]) -> Iterator[Recipe | LeftOut]:
+        base = self.base
         for name in self.sizes.names:
-            growth = Growth(self._declaration.seconds, partial(self._measure, name))
+            growth = Growth(
+                self._declaration.seconds, partial(self._measure, name), partial(self._time, name)
+            )
+            if min(wanted) > LONG:  # no smaller size will show what this one costs
+                growth.ran(base.sizes[name], self._scout.seconds_spent)
             refusal = None
             also = dict(_LONG_VALUES) if wanted is SWEEP and self.base.values == "normal" else {}
             for size in self.sizes.swept(name, wanted, self.multiple):
@@ -254,14 +264,23 @@ class _Variant:
                 if refusal:
                     yield LeftOut(f"{name} {refusal}")
                     continue
-                recipe = self._beside_small(name, size) if size > LONG else base.resized({name: size})
+                recipe = self._at(name, size)
                 yield recipe
-                growth.ran(size, self._scout.slowest_call)
+                growth.ran(size, self._scout.seconds_spent)
                 for values in dict.fromkeys(
                     v for start in list(also) if size >= start for v in also.pop(start)
                 ):
                     if DISTRIBUTIONS[values].suits(self._builder.dtype):
                         yield replace(recipe, values=values)
+
+    def _at(self, name: str, size: int) -> Recipe:
+        return self._beside_small(name, size) if size > LONG else self.base.resized({name: size})
+
+    def _time(self, name: str, size: int) -> float:
+        try:
+            return self._scout.seconds(self.build(self._at(name, size)))
+        except InputsRaised:
+            return 0
 
     def _beside_small(self, name: str, size: int) -> Recipe:
         return self.base.resized({**self._small, name: size})

@@ -172,7 +172,7 @@ ORDINARY = {
     "small": Distribution("small scale", lambda d: d.normal() * (2**-7 if d.is_narrow else 1e-3)),
     "tiny": Distribution("tiny scale", lambda d: d.normal() * (2**-5 if d.is_narrow else 1e-6)),
     "large": Distribution("large scale", lambda d: d.normal() * 100, _large_integers),
-    "huge": Distribution("huge scale", lambda d: d.normal() * (4 if d.is_narrow else 1e5)),
+    "huge": Distribution("the first tensor at a huge scale", lambda d: d.normal() * (1 if d.turn else 1e5)),
     "uneven": Distribution("rows of very different scales", _uneven_rows),
     "outlier": Distribution("randn with one element of 120", _with_one(120, 0)),
     **{

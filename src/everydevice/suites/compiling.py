@@ -1,2 +1,83 @@
-class Compiled:
-    pass
+"""Subjects under `torch.compile`, for `--ed-mode`."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from everydevice.checks import torch_private
+from everydevice.checks.subject import Invoke, Subject
+from everydevice.errors import unknown
+from everydevice.samples.nest import leaves
+
+
+class RanEagerly(NotImplementedError):
+    """torch.compile gave up without saying so."""
+
+
+def check_mode(mode: str) -> None:
+    if mode != "eager":
+        _backend(mode)
+
+
+def _backend(mode: str) -> Callable[..., Any]:
+    try:
+        return torch_private.compiler_backend(mode)
+    except LookupError:
+        known = dict.fromkeys(["eager", "aot_eager", *torch.compiler.list_backends()])
+        raise unknown("mode", mode, known, where="--ed-mode") from None
+
+
+class Compiler:
+    """One case's compilations. It starts from nothing, so that no case depends on those before it."""
+
+    def __init__(self, mode: str) -> None:
+        self._mode, self._backend = mode, _backend(mode)
+        self._graphs_run = 0
+        torch_private.forget_compilations()
+
+    def subject(self, eager: Subject, invoke: Invoke) -> Subject:
+        return replace(eager, invoke=invoke, eager=eager.invoke, notes=self._notes)
+
+    def compiled(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        def entry(*args: Any, **kwargs: Any) -> Any:  # torch.compile passes over a function of torch's own
+            return function(*args, **kwargs)
+
+        compiled = torch.compile(entry, backend=self._counting)
+
+        def call(*args: Any, **kwargs: Any) -> Any:
+            before = self._graphs_run
+            with torch_private.never_falling_back():
+                result = compiled(*args, **kwargs)
+            if self._graphs_run == before and _has_new_tensors(result, (args, kwargs)):
+                why = "".join(f": {reason}" for reason in self._breaks()[:1])
+                raise RanEagerly(
+                    f"nothing was compiled by {self._mode}, and the call fell back to eager{why}"
+                )
+            return result
+
+        return call
+
+    def _counting(self, graph: torch.fx.GraphModule, example_inputs: list[Any]) -> Callable[..., Any]:
+        run = self._backend(graph, example_inputs)
+
+        def counted(*args: Any) -> Any:
+            self._graphs_run += 1
+            return run(*args)
+
+        return counted
+
+    def _breaks(self) -> list[str]:
+        return [reason.strip().partition("\n")[0] for reason in torch_private.graph_breaks()]
+
+    def _notes(self) -> Iterator[str]:
+        for reason in self._breaks():
+            yield f"part of it fell back to eager under {self._mode}, at a graph break: {reason:.120}"
+
+
+def _has_new_tensors(result: Any, arguments: Any) -> bool:
+    """A call that only hands its arguments back has nothing to compile."""
+    given = {id(leaf) for _, leaf in leaves(arguments, "")}
+    made = [leaf for _, leaf in leaves(result, "") if isinstance(leaf, torch.Tensor)]
+    return result is None or any(id(tensor) not in given for tensor in made)

@@ -149,7 +149,12 @@ class Declared:
     def wants(self, check: str) -> bool:
         return check in self._chosen
 
-    def subject(self, finish: Callable[[Sample], Sample] = lambda sample: sample, **own: Any) -> Subject:
+    def subject(
+        self,
+        finish: Callable[[Sample], Sample] = lambda sample: sample,
+        modes: Sequence[str] = (),
+        **own: Any,
+    ) -> Subject:
         get = self._keywords.get
 
         def checked(sample: Sample) -> Sample:
@@ -158,8 +163,13 @@ class Declared:
                 self._check_names(sample)
             return sample
 
+        variants = {
+            f"{mode or 'inputs' * bool(number)}{number or ''}": inputs
+            for mode in modes or [""]
+            for number, inputs in enumerate(self.inputs)
+        }
         declaration = Declaration(
-            self.inputs,
+            variants,
             self._names,
             self._sizes,
             get("extremes", False),
@@ -250,7 +260,7 @@ class Declared:
                 seen: dict[str, int] = {}
                 sizes = Sizes((), None, self._sizes, frozenset())
                 sample, _ = Builder(invalid.inputs, self._names, dtype, seed).build(
-                    Recipe(0),
+                    Recipe(""),
                     "declared",
                     lambda name, seen=seen, sizes=sizes: seen.setdefault(
                         name, sizes.nearest(name, 6 + 4 * len(seen))

@@ -3,7 +3,6 @@
 import functools
 import inspect
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
 from typing import Any, Unpack
 
 import torch
@@ -14,7 +13,7 @@ from everydevice.checks.subject import Invoke, Subject, calling
 from everydevice.errors import UsageError
 from everydevice.samples.factory import Inputs
 from everydevice.samples.sample import Sample, Slot
-from everydevice.suites.compiling import Compiled
+from everydevice.suites.compiling import Compiler
 from everydevice.suites.keywords import Declared, Keywords, parameter_names
 
 
@@ -36,13 +35,8 @@ def op_suite(
     function = _function(op, "op")
 
     def compiled(mode: str) -> Subject:
-        return replace(
-            subject,
-            invoke=calling(Compiled(function, mode)),
-            eager=subject.invoke,
-            with_out=None,
-            in_place=None,
-        )
+        compiler = Compiler(mode)
+        return compiler.subject(subject, calling(compiler.compiled(function)))
 
     return declared.test(subject, compiled)
 

@@ -1,8 +1,8 @@
 """A suite, as pytest collects it: one function that the plugin runs for each check, device and dtype."""
 
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import pytest
 import torch
@@ -23,16 +23,18 @@ class Suite:
         return [name for name in self.checks if CHECKS[name].applies(self.subject, device, dtype)]
 
     def as_test(self, devices: Sequence[str], dtypes: Sequence[str]) -> Callable[..., None]:
-        def suite(check: str, device: torch.device, dtype: torch.dtype) -> None:
-            raise UsageError(
-                "a suite is run by pytest, with the everydevice plugin: assign it to a name such as test_op."
-            )
+        def suite(self: object = None, /, *, check: str, device: torch.device, dtype: torch.dtype) -> None:
+            raise UsageError("only pytest can run a suite: assign it to a name such as test_op.")
 
-        test: Any = suite
-        for mark in (
-            pytest.mark.ed_suite.with_args(self),
-            pytest.mark.ed_dtypes(*dtypes),
-            pytest.mark.ed_devices(*devices),
-        ):
-            test = mark(test)
-        return test  # type: ignore[no-any-return]
+        # Reports and editors are to point at the user's line.
+        caller = sys._getframe()
+        while caller.f_back and caller.f_globals.get("__name__", "").startswith("everydevice."):
+            caller = caller.f_back
+        suite.__code__ = suite.__code__.replace(
+            co_filename=caller.f_code.co_filename, co_firstlineno=caller.f_lineno
+        )
+        suite.__module__ = caller.f_globals.get("__name__", "")
+        pytest.mark.ed_suite.with_args(self)(suite)
+        pytest.mark.ed_dtypes(*dtypes)(suite)
+        pytest.mark.ed_devices(*devices)(suite)
+        return suite

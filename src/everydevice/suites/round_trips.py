@@ -1,0 +1,195 @@
+"""The ways in which a module is copied or converted, for the `state` check."""
+
+import copy
+import io
+import pickle
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from everydevice.checks.calls import CPU
+from everydevice.checks.subject import Invoke, RoundTrip
+from everydevice.samples.layouts import copy_to
+from everydevice.samples.nest import leaves, mapped
+from everydevice.samples.sample import Sample, is_inexact
+from everydevice.suites.instances import SEED, Blueprint, is_training, state_of, state_places
+
+_META = torch.device("meta")
+_BOOKKEEPING = frozenset(vars(nn.Module())) | {"_flat_weights"}
+
+Step = Callable[["_Scene", nn.Module], nn.Module]
+
+
+class _Scene:
+    """One call's arguments, and real instances to call with them."""
+
+    def __init__(self, sample: Sample, device: torch.device, dtype: torch.dtype) -> None:
+        self.sample, self.device, self.dtype = sample, device, dtype
+        self.blueprint: Blueprint = sample.context
+
+    def new(self, seed: int = SEED) -> nn.Module:
+        return self.blueprint.moved(self.blueprint.build(seed), self.sample, self.device, self.dtype)
+
+    def load(self, module: nn.Module) -> nn.Module:
+        state = state_of(module)
+        with torch.no_grad():
+            for name, index in state_places(module, self.sample).items():
+                state[name].copy_(self.sample.slots[index].values)
+        return module
+
+    def call(self, module: nn.Module, *, training: bool | None = None, seeded: bool = True) -> Any:
+        sample = self.sample
+        dtypes = (self.dtype if slot.values.dtype is sample.dtype else None for slot in sample.slots)
+        tensors = [
+            copy_to(slot.values, self.device, dtype) for slot, dtype in zip(sample.slots, dtypes, strict=True)
+        ]
+        args, kwargs = sample.arguments(tensors, self.device, self.dtype)
+        if seeded:
+            torch.manual_seed(sample.seed)
+        with torch.no_grad():
+            return module.train(is_training(sample) if training is None else training)(*args, **kwargs)
+
+    def trained(self) -> nn.Module:
+        """After a step in training, which moves whatever statistics it keeps."""
+        module = self.load(self.new())
+        self.call(module, training=True)
+        return module
+
+
+def round_trips(sample: Sample, *, is_random: bool) -> Iterator[RoundTrip]:
+    trained = _invoke(lambda scene: scene.call(scene.trained()))
+    for kind, description, step in _COPIES:
+        original = _invoke(_if_picklable) if kind == "pickle" else trained
+        yield RoundTrip(
+            kind, description, original, _invoke(lambda s, step=step: s.call(step(s, s.trained())))
+        )  # type: ignore[misc]
+    plain = _invoke(lambda scene: scene.call(scene.load(scene.new())))
+    if not is_training(sample):
+        yield RoundTrip(
+            "to",
+            "a call in another dtype before .to()",
+            _invoke(_used_elsewhere, check_only=True),
+            _invoke(_used_elsewhere),
+        )
+        if not is_random:
+            yield RoundTrip("eval", "a second call in eval, without reseeding", plain, _invoke(_second_call))
+        built = _invoke(lambda scene: _metadata(scene.blueprint.build(), None))
+        yield RoundTrip("meta", "construction on meta", built, _invoke(_built_on_meta), values=False)
+    if strays := ", ".join(_strays(sample.context.build())):
+        for target in (None, _META):
+            description = (
+                f"{strays} left behind by .to({'' if target is None else repr('meta')}), as it is no buffer"
+            )
+            carried, left = (
+                _invoke(lambda s, c=carry, t=target: _with_strays(s, t, carry=c)) for carry in (True, False)
+            )  # type: ignore[misc]
+            yield RoundTrip("to", description, carried, left, values=False)
+
+
+def _invoke(play: Callable[..., Any], **keywords: Any) -> Invoke:
+    def invoke(sample: Sample, tensors: Sequence[Tensor], device: torch.device, dtype: torch.dtype) -> Any:
+        return play(_Scene(sample, device, dtype), **keywords)
+
+    return invoke
+
+
+def _through_state_dict(scene: _Scene, module: nn.Module) -> nn.Module:
+    file = io.BytesIO()
+    torch.save(mapped(dict(module.state_dict()), lambda v: v.cpu() if isinstance(v, Tensor) else v), file)
+    file.seek(0)
+    other = scene.new(SEED + 1)
+    other.load_state_dict(torch.load(file, weights_only=False))
+    return other
+
+
+def _through_pickle(scene: _Scene, module: nn.Module) -> nn.Module:
+    loaded: nn.Module = pickle.loads(pickle.dumps(module))
+    return loaded
+
+
+def _if_picklable(scene: _Scene) -> Any:
+    """A class defined in a function cannot be pickled, and torch refuses a parametrized one, whatever they hold."""
+    module = scene.trained()
+    for part in module.modules():
+        pickle.dumps(type(part))
+    return scene.call(module)
+
+
+def _through_deepcopy(scene: _Scene, module: nn.Module) -> nn.Module:
+    duplicate = copy.deepcopy(module)
+    with torch.no_grad():
+        for tensor in state_of(module).values():
+            tensor.zero_()
+    return duplicate
+
+
+_COPIES: tuple[tuple[str, str, Step], ...] = (
+    ("state_dict", "its state_dict loaded into an instance built under another seed", _through_state_dict),
+    ("pickle", "a pickled and unpickled copy", _through_pickle),
+    ("deepcopy", "a deep copy, after the original's weights were zeroed", _through_deepcopy),
+)
+
+
+def _used_elsewhere(scene: _Scene, *, check_only: bool = False) -> Any:
+    """What it cached in a wider dtype, or on the CPU, must follow it or be rebuilt."""
+    wide = torch.promote_types(scene.dtype, torch.float64) if is_inexact(scene.dtype) else scene.dtype
+    elsewhere = _Scene(scene.sample, CPU, wide)
+    module = elsewhere.load(elsewhere.new())
+    elsewhere.call(module)
+    if check_only:
+        return scene.call(scene.load(scene.new()))
+    return scene.call(module.to(scene.device, scene.dtype if is_inexact(scene.dtype) else None))
+
+
+def _second_call(scene: _Scene) -> Any:
+    module = scene.load(scene.new())
+    scene.call(module)
+    return scene.call(module, seeded=False)
+
+
+def _built_on_meta(scene: _Scene) -> dict[str, Tensor]:
+    with torch.device("meta"):
+        module = scene.blueprint.build(materialise=False)
+    return _metadata(module, scene.blueprint.build())
+
+
+def _metadata(module: nn.Module, real: nn.Module | None) -> dict[str, Tensor]:
+    """With `real`, the module was built on meta."""
+    state = state_of(module)
+    if real is not None:
+        if elsewhere := [name for name, tensor in state.items() if not tensor.is_meta and tensor.numel() > 1]:
+            raise RuntimeError(f"{', '.join(elsewhere)} took real memory though the default device was meta")
+        state = {name: state_of(real)[name] if nn.parameter.is_lazy(t) else t for name, t in state.items()}
+    return {name: torch.empty_like(tensor, device=_META) for name, tensor in state.items()}
+
+
+def _strays(module: nn.Module) -> dict[str, tuple[nn.Module, str]]:
+    """Tensors and modules that it holds without having registered them."""
+    registered = {id(part) for part in (*module.modules(), *module.parameters(), *module.buffers())}
+    return {
+        f"{prefix}.{name}".lstrip("."): (owner, name)
+        for prefix, owner in module.named_modules()
+        for name, value in vars(owner).items()
+        if name not in _BOOKKEEPING
+        and any(
+            isinstance(leaf, Tensor | nn.Module) and id(leaf) not in registered
+            for _, leaf in leaves(value, "")
+        )
+    }
+
+
+def _with_strays(scene: _Scene, device: torch.device | None, *, carry: bool) -> Any:
+    scene = _Scene(scene.sample, device or scene.device, scene.dtype)
+    module = scene.new()
+
+    def carried(leaf: Any) -> Any:
+        if not isinstance(leaf, Tensor | nn.Module):
+            return leaf
+        follows = is_inexact(scene.dtype) and (isinstance(leaf, nn.Module) or leaf.is_floating_point())
+        return leaf.to(scene.device, scene.dtype if follows else None)
+
+    for owner, name in _strays(module).values() if carry else ():
+        vars(owner)[name] = mapped(vars(owner)[name], carried)
+    return scene.call(module)
