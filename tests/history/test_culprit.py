@@ -17,6 +17,7 @@ def test_the_first_bad_commit_and_its_revert(trunk):
     commits = trunk.commits(6)
     states = failed("a"), passed("a"), failed("a", "another error"), failed("a"), failed("a"), failed("a")
     trunk.record_all([(commit, case, passed("b")) for commit, case in zip(commits, states, strict=True)])
+    trunk.git("update-ref", "refs/remotes/origin/main", commits[1])
     answer = trunk.json("culprit", name("a"))
     assert (answer["culprit"], answer["revert"], answer["run_next"]) == (
         commits[3],

@@ -14,7 +14,7 @@ from everydevice.report.verdict import verdict_markdown
 ENTRY = '[[known]]\ntests = {}\nexpect = "{}"\nreason = "{}"\n'
 
 
-def test_the_default_base_is_where_a_stack_of_branches_left_the_trunk(trunk):
+def test_the_default_base_is_where_a_stack_of_branches_left_the_trunk(trunk, monkeypatch):
     first, fork, tip = trunk.commits(3)
     [lower] = trunk.commits(1, "lower", after=fork)
     [upper] = trunk.commits(1, "upper", after=lower)
@@ -23,6 +23,9 @@ def test_the_default_base_is_where_a_stack_of_branches_left_the_trunk(trunk):
     verdict = trunk.json("verdict", results)
     assert (verdict["head"], verdict["base"], verdict["mergeable"]) == (upper, fork, True)
     assert trunk.json("verdict", results, "--base", "lower")["failures"][0]["commits"] == [fork]
+    trunk.git("update-ref", "refs/remotes/origin/lower", lower)
+    monkeypatch.setenv("GITHUB_BASE_REF", "lower")
+    assert [trunk.json("verdict", results)[key] for key in ("base", "mergeable")] == [lower, True]
 
 
 def test_a_trunk_commit_is_not_excused_by_its_own_run(trunk):

@@ -94,6 +94,7 @@ def test_an_unstable_job_excuses_no_other(trunk):
     verdict = trunk.json("verdict", *files, "--base", base)
     assert [(f["job"], f["class"]) for f in verdict["failures"]] == [("cpu", "new"), ("rocm", "unstable")]
     assert not verdict["mergeable"]
+    assert trunk.cli("verdict", *files, "--base", base, "--job", "rocm").exit_code == 2
 
 
 def test_only_ancestors_of_the_base_are_evidence(trunk):
@@ -239,4 +240,4 @@ def test_fixed_vanished_and_newly_skipped_tests_are_listed(trunk):
     verdict = trunk.verdict(base, *head)
     lists = [[change["id"] for change in verdict[key]] for key in ("fixed", "vanished", "newly_skipped")]
     assert lists == [[name("mended")], [name("gone")], [name("muted")]]
-    assert trunk.verdict(base, *head, filtered=True)["vanished"] == []
+    assert trunk.verdict(base, *head, end=None)["vanished"] == []

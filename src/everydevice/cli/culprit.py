@@ -58,6 +58,8 @@ def command(
     """
     if not run and (good or shell_command):
         raise UsageError("--good and --command need --run.")
+    if not (test.strip() and test.isprintable()):
+        raise UsageError(f"{test!r} is not a test's id.")
     root, settings = project()
     repository = Repository(root)
     tip = repository.require(bad, "--bad") if bad else repository.trunk_tip(settings.trunk)

@@ -173,9 +173,9 @@ class _Search:
         self._git.run("bisect", "start", "--no-checkout", "--first-parent", bad, good, "--")
         while True:
             suspects = self._git.run("rev-list", "--first-parent", bad, f"^{good}").split()
-            if skipped.issuperset(suspects[1:]):
+            commit = self._git.ask("rev-parse", "--verify", "BISECT_HEAD")
+            if commit is None or commit in skipped or commit not in suspects[1:]:
                 return suspects
-            commit = self._git.run("rev-parse", "BISECT_HEAD")
             self._check_out(commit)
             word = self._decide(commit)
             self._git.ask("bisect", word, commit)  # which fails when only skipped commits are left

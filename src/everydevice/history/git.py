@@ -1,5 +1,6 @@
 """What history needs from git: which commits came before which."""
 
+import os
 import re
 import subprocess
 from dataclasses import dataclass
@@ -17,6 +18,10 @@ _REVERTS = re.compile(r"reverts commit ([0-9a-f]{7,64})", re.IGNORECASE)
 _REVERT_SUBJECT = re.compile(r'Revert "(.*)"(?: \(#\d+\))?')
 _PULL_REQUEST = re.compile(r" \(#\d+\)$")
 _FETCH = "Run `git fetch --unshallow origin`, or give actions/checkout `fetch-depth: 0`."
+
+
+def _local(trunk: str | None) -> list[str]:
+    return [f"refs/heads/{name}" for name in ([trunk] if trunk else _TRUNKS)]
 
 
 class Commit(NamedTuple):
@@ -71,6 +76,9 @@ class Repository:
             return None
 
     def run(self, *args: str) -> str:
+        return self._output(*args).decode(errors="replace").removesuffix("\n")
+
+    def _output(self, *args: str) -> bytes:
         command = ["git", "-c", "core.quotepath=false", "-c", "log.showSignature=false", *args]
         try:
             done = subprocess.run(command, cwd=self.root, stdin=subprocess.DEVNULL, capture_output=True)
@@ -80,7 +88,7 @@ class Repository:
             raise UsageError(
                 f"git {args[0]}: {(done.stderr or done.stdout).decode(errors='replace').strip()}"
             )
-        return done.stdout.decode(errors="replace").removesuffix("\n")
+        return done.stdout
 
     @cached_property
     def _shallow(self) -> str | None:
@@ -119,13 +127,16 @@ class Repository:
         return next(filter(None, map(self.resolve, _TRUNKS)), None)
 
     def trunk_tip(self, name: str | None) -> str:
-        """Where no branch has a usual name, what is checked out."""
-        return self.trunk(name) or self.require("HEAD", "the trunk")
+        """The local branch if it is ahead of the remote one. With no trunk, what is checked out."""
+        tip = self.trunk(name) or self.require("HEAD", "the trunk")
+        ahead = self.ask("for-each-ref", "--contains", tip, "--format=%(objectname)", *_local(name))
+        return ahead.split()[0] if ahead else tip
 
     def default_base(self, head: str | None, trunk_name: str | None) -> str:
-        """Where `head` left the trunk, however many branches are stacked between them."""
+        """Where `head` left the branch that its pull request targets, or else the trunk."""
         head = self.require(head or "HEAD", "the commit judged")
-        trunk = self.trunk(trunk_name)
+        target = os.environ.get("GITHUB_BASE_REF")
+        trunk = (target and self.resolve(f"origin/{target}")) or self.trunk(trunk_name)
         base = trunk and self.ask("merge-base", head, trunk)
         if not base:
             cause = (
@@ -160,5 +171,7 @@ class Repository:
 
     def file_at(self, commit: str, path: Path) -> bytes:
         """Empty if the commit lacks the file."""
-        name = Repository(path.parent).ask("show", f"{commit}:./{path.name}")
-        return b"" if name is None else name.encode()
+        try:
+            return Repository(path.parent)._output("cat-file", "blob", f"{commit}:./{path.name}")
+        except UsageError:
+            return b""

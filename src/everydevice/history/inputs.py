@@ -20,12 +20,17 @@ class Input(NamedTuple):
 
 
 def read_inputs(paths: Sequence[Path], job: str | None, default_job: str | None = None) -> list[Input]:
-    """`job` names the job of the files that name none. If all name one, it replaces theirs."""
+    """`job` names the job of the files that name none. If all name the same, it replaces that."""
     if job is not None and not (job.strip() and job.isprintable()):
         raise UsageError(f"--job {job!r} is not a name.")
     contents = {data: path for path in paths for data in [read_file(path)]}  # a copy is not a second run
     files = {data: parse_file(data, str(path)) for data, path in contents.items()}
-    replaces = all(results.run.job for results in files.values())
+    named = {results.run.job or "" for results in files.values()}
+    replaces = "" not in named
+    if job and replaces and len(named) > 1:
+        raise UsageError(
+            f"the files are of several jobs ({sorted(named)}), which --job would mix. Leave it out."
+        )
     inputs = []
     for data, results in files.items():
         name = (job if replaces else None) or results.run.job or job or default_job

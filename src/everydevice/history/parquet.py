@@ -30,7 +30,7 @@ COPY (
         coalesce(passes, 1) AS passes, coalesce(fails, 0) AS fails, failures, duration
     FROM read_json($rows, format = 'newline_delimited', hive_partitioning = false, columns = {
         id: 'VARCHAR', device: 'VARCHAR', dtype: 'VARCHAR', "check": 'VARCHAR', outcome: 'VARCHAR',
-        red: 'BOOLEAN', passes: 'INTEGER', fails: 'INTEGER', failures: 'VARCHAR', duration: 'FLOAT'
+        red: 'BOOLEAN', passes: 'INTEGER', fails: 'INTEGER', failures: 'VARCHAR', duration: 'DOUBLE'
     })
 ) TO $path (FORMAT parquet, COMPRESSION zstd, COMPRESSION_LEVEL 1, DICTIONARY_SIZE_LIMIT 256,
     KV_METADATA {everydevice: $header})

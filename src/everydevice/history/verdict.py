@@ -1,5 +1,6 @@
 """The verdict: `gather` reads the evidence, and `verdict` is a pure function of it."""
 
+from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -17,7 +18,7 @@ from everydevice.history.timelines import Window, open_window
 from everydevice.history.verdicts import Blame, Change, JobSummary, Judged, Verdict
 from everydevice.model.cases import Case, Outcome, Results
 
-LOOK_BACK = 400  # a job's recorded commits in which to look for the nearest that ran a test
+LOOK_BACK = 300  # a job's recorded commits in which to look for the nearest that ran a test
 
 _DETAIL_LIMIT = 4000
 
@@ -44,17 +45,26 @@ def gather(folder: Path, lineage: Lineage, head: Sequence[Results], recent: int 
     for (job, mode), files in _by_job_and_mode(head).items():
         key = job_key(job)
         own = [file for file in stored if file.job_key == key]
-        red = {case.id for results in files for case in results.cases if _is_failure(case)}
-        for commits in (recent, max(recent, LOOK_BACK)):
-            window = open_window(database, own, lineage, commits)
-            is_all = len(set(window.distances)) < commits
-            window = window.only(run.header.run.selection.mode == mode for run in window.runs)
-            sightings = database.sightings(window.runs, red)
-            if is_all or red <= {test.id for test, seen in sightings.items() if any(r.ran for r, _ in seen)}:
-                break
+        red = {TestKey(c.id, c.device) for results in files for c in results.cases if _is_failure(c)}
+        window = open_window(database, own, lineage, max(recent, LOOK_BACK))
+        window = window.only(run.header.run.selection.mode == mode for run in window.runs)
+        sightings = _sightings(database, window, red, recent)
         nearest = window.only(distance == window.distances[0] for distance in window.distances)
         jobs[job, mode] = JobHistory(window, sightings, database.tallies(nearest.runs))
     return History(lineage, jobs, recent)
+
+
+def _sightings(
+    database: Database, window: Window, tests: set[TestKey], recent: int
+) -> dict[TestKey, Sightings]:
+    """Runs that are not recent are read only for the tests that no recent one ran."""
+    lately = bisect_left(window.distances, recent)
+    found = database.sightings(window.runs[:lately], (test.id for test in tests))
+    unseen = {test for test in tests if not any(result.ran for result, _ in found.get(test, ()))}
+    for test, older in database.sightings(window.runs[lately:], (test.id for test in unseen)).items():
+        if test in unseen:
+            found[test] = [(result, [lately + place for place in places]) for result, places in older]
+    return found
 
 
 def verdict(
@@ -89,10 +99,7 @@ def verdict(
                 compared_with=past.window.sha(past.window.distances[0]) if past.window.runs else None,
             )
         )
-        ran_everything = all(b.job != job for b in blockers) and not any(
-            r.run.selection.filtered for r in files
-        )
-        _add_changes(whole, job, cases, past.nearest, ran_everything)
+        _add_changes(whole, job, cases, past.nearest, complete=all(b.job != job for b in blockers))
     whole.failures.sort(key=lambda judged: (list(Blame).index(judged.blame), judged.job, judged.id))
     return replace(
         whole, mergeable=not blockers and not any(judged.blame.blocks for judged in whole.failures)
@@ -143,7 +150,7 @@ def _judge(
 
 
 def _add_changes(
-    whole: Verdict, job: str, cases: Sequence[Case], base: Sequence[Tally], ran_everything: bool
+    whole: Verdict, job: str, cases: Sequence[Case], base: Sequence[Tally], *, complete: bool
 ) -> None:
     passed = {(case.id, case.device) for case in cases if case.outcome is Outcome.PASSED and not case.red}
     others = {(c.id, c.device): c for c in cases if c.outcome is not Outcome.PASSED or c.red}
@@ -153,7 +160,7 @@ def _add_changes(
             if other.outcome is Outcome.SKIPPED and passes + fails and test not in passed:
                 whole.newly_skipped.append(Change(id=key.id, job=job, device=key.device, reason=other.reason))
         elif test not in passed:
-            if ran_everything:
+            if complete:
                 whole.vanished.append(Change(id=key.id, job=job, device=key.device))
         elif fails and not passes:
             whole.fixed.append(Change(id=key.id, job=job, device=key.device))
