@@ -91,7 +91,8 @@ def test_a_crash_names_its_signal(deadly):
     signals = {"segfault": "SIGSEGV", "abort": "SIGABRT", "fpe": "SIGFPE", "killed": "SIGKILL", "exit": None}
     assert {name: cases[f"test_{name}"]["failures"][0].get("raises") for name in signals} == signals
     assert "exit status 0" in cases["test_exit"]["detail"]
-    assert "CRASHED test_deadly.py::test_abort - The test crashed with SIGABRT" in done.output
+    assert "CRASHED test_deadly.py::test_abort" in done.output
+    assert "The test crashed with SIGABRT" in done.output
 
 
 def test_a_crash_keeps_its_output_and_stack(deadly):
@@ -245,3 +246,28 @@ def test_a_signal_leaves_incomplete_results_and_no_process(project, start, numbe
         assert outcomes(project) == {"test_1": "passed", "test_2": "not_run", "test_3": "not_run"}
         assert run.returncode == 2
         assert (project.root / "torn down").exists()
+
+
+def test_chaos_loses_and_doubles_nothing(project, start):
+    project.write(
+        "test_a.py",
+        """
+        import os, random, time, pytest
+        FATES = random.Random(3).choices(["pass", "fail", "die", "slow", "skip"], [300, 1, 1, 1, 20], k=1500)
+
+        @pytest.mark.parametrize(("n", "fate"), list(enumerate(FATES)))
+        def test_op(n, fate):
+            with open("ran", "a") as file:
+                file.write(f"{n}-{fate}\\n")
+            if fate == "die": os._exit(1)
+            if fate == "slow": time.sleep(0.3)
+            if fate == "skip": pytest.skip()
+            assert fate != "fail"
+        """,
+    )
+    supervised(project, start, "--ed-retries=0", workers=4)
+    due = {"pass": "passed", "fail": "failed", "die": "crashed", "slow": "passed", "skip": "skipped"}
+    ran = (project.root / "ran").read_text().split()
+    assert len(ran) == len(lines(project)) - 2 == 1500
+    assert outcomes(project) == {f"test_op[{name}]": due[name.partition("-")[2]] for name in ran}
+    assert set(outcomes(project).values()) == set(due.values())

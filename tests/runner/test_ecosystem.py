@@ -195,9 +195,10 @@ def test_hypothesis_shrinks_and_a_crash_names_its_example(project, start):
 @both_starts
 def test_warnings_as_errors_and_every_installed_plugin(project, start):
     project.write("pytest.ini", "[pytest]\nfilterwarnings = error")
-    project.write("test_a.py", "def test_a(worker_id): assert worker_id.startswith('gw')")
-    done = project.run("pytest", "--ed-workers=2", f"--ed-start={start}", "--reruns=1", "--cache-clear")
-    assert (done.returncode, counts(done.stdout)) == (0, "1 passed"), done.output
+    project.write("test_a.py", "def test_a(worker_id): assert worker_id.startswith('gw')\ndef test_b(): 1/0")
+    options = [f"--ed-start={start}", "--reruns=1", "--cache-clear", "-k", "not test_b"]
+    done = project.run(sys.executable, "-m", "pytest", "--ed-workers=2", *options)
+    assert (done.returncode, counts(done.stdout)) == (0, "1 passed, 1 deselected"), done.output
 
 
 @pytest.mark.parametrize("off", ["terminal", "cacheprovider", "capture", "tmpdir"])

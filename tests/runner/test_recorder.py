@@ -95,6 +95,7 @@ def test_one_case_for_each_test(project, way):
         "test_strict",
         "TestOld::test_unexpected_success",
     }
+    assert all(cases[name]["marked"] for name in expected)
     assert "said before failing" in cases["test_fail"]["detail"]
     assert cases["test_fail"]["kind"] == "wrong value"
     assert cases["test_teardown"]["failures"][0]["raises"] == "KeyError"
@@ -109,6 +110,13 @@ def test_the_rerun_command_works_as_pasted_from_a_subfolder(project):
     command = project.cases()["test_odd_id[it's $HOME *]"]["rerun"]
     assert "--ed-seed=7" in shlex.split(command)
     assert "= 1 failed" in project.run("sh", "-c", command, cwd="my tests").output
+
+
+def test_a_pass_after_a_rerun_is_red_and_says_why(project):
+    project.write("test_all.py", EVERYTHING)
+    done = project.pytest("-p", "rerunfailures", "--ed-results=results.jsonl", "-k", "rerun_passes")
+    assert (done.returncode, lines(project)[-1]["problems"]) == (1, [])
+    assert "not green: test_all.py::test_rerun_passes: passed only on a rerun" in done.stdout
 
 
 def test_the_run_line(project):

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import Any
 
 import pytest
 from msgspec.structs import replace
@@ -18,6 +19,7 @@ from everydevice.runner.attempts import Reports, case_of, collection_case, encod
 from everydevice.runner.roles import is_worker, runs_tests
 
 RECORDER: pytest.StashKey["Recorder"] = pytest.StashKey()  # on the config of the process that reports
+_LISTED = 10
 
 
 def register(config: pytest.Config) -> None:
@@ -43,7 +45,8 @@ class Recorder:
         self._reported: Counter[str] = Counter()
         self._open: dict[tuple[str, object], Reports] = {}
         self._suite_cases: list[Case] = []
-        self._red = False
+        self._red: list[tuple[str, Outcome]] = []
+        self._unnoticed: list[tuple[str, Outcome]] = []  # red, in a run that pytest would call green
         self._interrupted = False
 
     def expect(self, keys: Iterable[CaseKey]) -> None:
@@ -90,10 +93,18 @@ class Recorder:
         status = session.exitstatus
         if (problems or self._red) and status in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED):
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
+            self._unnoticed = self._red
         aborted = self._interrupted or status in (pytest.ExitCode.INTERNAL_ERROR, pytest.ExitCode.USAGE_ERROR)
         if self._writer and not aborted:
             unexplained = status and not problems and not self._red
             self._writer.write(End(tuple([_exit_problem(status)] if unexplained else encodable(problems))))
+
+    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+        for name, outcome in self._unnoticed[:_LISTED]:
+            why = "passed only on a rerun" if outcome is Outcome.FLAKY else outcome.replace("_", " ")
+            terminalreporter.write_line(f"not green: {name}: {why}", red=True)
+        if len(self._unnoticed) > _LISTED:
+            terminalreporter.write_line(f"... and {len(self._unnoticed) - _LISTED} more", red=True)
 
     def pytest_unconfigure(self) -> None:
         if self._writer:
@@ -108,7 +119,7 @@ class Recorder:
 
     def _record(self, case: Case) -> None:
         if case.red:
-            self._red = True
+            self._red.append((case.id, case.outcome))
         if case.rerun is None and (case.failures or case.red) and case.outcome is not Outcome.NOT_RUN:
             case = replace(case, rerun=encodable(self._rerun(case)))
         self._reported[case.id] += 1

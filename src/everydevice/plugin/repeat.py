@@ -7,7 +7,8 @@ from everydevice.runner.attempts import Reports, settle
 
 
 class Repeat:
-    def __init__(self, times: int) -> None:
+    def __init__(self, config: pytest.Config, times: int) -> None:
+        self._config = config
         self._times = times
         self._attempts: list[Reports] = []  # of the running test
 
@@ -32,4 +33,6 @@ class Repeat:
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if self._attempts:
+            if report.when == "call":  # here pytest fails a test whose subtests failed
+                self._config.hook.pytest_report_teststatus(report=report, config=self._config)
             self._attempts[-1].append(report)

@@ -4,6 +4,7 @@ import os
 import shlex
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -14,8 +15,8 @@ _KEPT = ("device", "dtype", "check", "sample", "setup", "mode", "seed", "ledger"
 def rerun_command(config: pytest.Config, node_id: str, *extra_args: str) -> str:
     """A command to paste where this run was started. `extra_args` come last, so they override."""
     path, separator, name = node_id.partition("::")
-    target = os.path.relpath(config.rootpath / path, config.invocation_params.dir) + separator + name
-    words = [*_pytest(config), target.replace(os.sep, "/", target.partition("::")[0].count(os.sep))]
+    relative = Path(os.path.relpath(config.rootpath / path, config.invocation_params.dir))
+    words = [*_pytest(config), relative.as_posix() + separator + name]
     replaced = {word.partition("=")[0] for word in extra_args}
     for option in _KEPT:
         value = config.getoption(f"ed_{option}")
@@ -29,8 +30,10 @@ def rerun_command(config: pytest.Config, node_id: str, *extra_args: str) -> str:
 
 def _pytest(config: pytest.Config) -> list[str]:
     """How pytest was called, as far as that decides what it can import and what ids mean."""
-    as_module = "-m" in sys.orig_argv[: len(sys.orig_argv) - len(sys.argv) + 1]
-    words = ["python", "-m", "pytest"] if as_module else ["pytest"]
+    words = ["python", "-m", "pytest"] if sys.argv[0].endswith("__main__.py") else ["pytest"]
+    words += [word for name in config.option.plugins if name != "everydevice" for word in ("-p", name)]
+    if any(str(word).startswith("--import-mode") for word in config.invocation_params.args):
+        words.append(f"--import-mode={config.option.importmode}")
     if config.option.inifilename:
         words += ["-c", str(config.option.inifilename)]
     if config.option.rootdir:

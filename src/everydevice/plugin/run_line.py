@@ -12,11 +12,11 @@ from pathlib import Path
 import msgspec
 import pytest
 
+from everydevice.ledger.schema import platform_name
 from everydevice.model.cases import Run, Selection
 from everydevice.plugin.stash import SETTINGS
 from everydevice.runner.attempts import encodable
 
-_PLATFORMS = {"darwin": "macos", "win32": "windows"}
 _FILTERS = ("keyword", "markexpr", "deselect", "ignore", "ignore_glob", "lf", "stepwise")
 
 
@@ -26,7 +26,7 @@ def describe_run(config: pytest.Config, hardware: Mapping[str, str]) -> Run:
         started=datetime.now(UTC).isoformat(timespec="seconds"),
         commit=settings.commit or _head(config.rootpath),
         job=settings.job or os.environ.get("EVERYDEVICE_JOB") or os.environ.get("GITHUB_JOB") or "default",
-        platform=_PLATFORMS.get(sys.platform, sys.platform),
+        platform=platform_name(sys.platform),
         versions=_versions(),
         hardware=dict(hardware),
         selection=Selection(

@@ -22,7 +22,7 @@ def register(config: pytest.Config) -> None:
     if is_supervised(config):
         _supervise(config)
     elif settings.repeat > 1:
-        config.pluginmanager.register(Repeat(settings.repeat), "everydevice-repeat")
+        config.pluginmanager.register(Repeat(config, settings.repeat), "everydevice-repeat")
     if _asks_for_supervisor(config) or settings.repeat > 1:
         config.pluginmanager.register(_Words(), "everydevice-words")
 

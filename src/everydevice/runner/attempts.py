@@ -14,6 +14,7 @@ Reports = list[pytest.TestReport]
 
 DETAIL_LIMIT = 100_000  # characters of a traceback, and of each section of captured output
 _STRICT_PASSES = ("[XPASS(strict)]", "Unexpected success", "Failed: Unexpected success")
+_MARKED: dict[str, Any] = {"expected": "fail", "marked": True}
 _KINDS = {Outcome.CRASHED: Kind.CRASH, Outcome.TIMEOUT: Kind.TIMEOUT}
 
 
@@ -146,9 +147,9 @@ def _said(report: pytest.TestReport) -> dict[str, Any]:
     elif report.skipped and str(excuse).startswith("[NOTRUN]"):
         said = {"outcome": Outcome.SKIPPED, "reason": excuse}
     elif report.skipped:
-        said = {"outcome": _failed_as(report), "expected": "fail", "known": True, "reason": excuse or None}
+        said = {"outcome": _failed_as(report), "known": True, "reason": excuse or None} | _MARKED
     elif _last_error(report).startswith(_STRICT_PASSES):
-        return {"outcome": Outcome.PASSED, "expected": "fail", "detail": _detail(report)}
+        return {"outcome": Outcome.PASSED, "detail": _detail(report)} | _MARKED
     else:
         said = {"outcome": _failed_as(report), "known": False}
     said |= evidence

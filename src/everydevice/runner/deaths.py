@@ -66,7 +66,7 @@ def examine(child: Child, limit: float) -> Death:
     assert child.status is not None
     name = None
     if child.hung_at is not None:
-        cause = f"ran past the limit of {limit:g} s (--ed-timeout)"
+        cause = f"ran past the limit of {limit:g} s" + " (--ed-timeout)" * (child.activity >= 0)
     elif child.status < 0:
         name = next(
             (known.name for known in signal.Signals if known == -child.status), f"signal {-child.status}"

@@ -41,11 +41,11 @@ class Link:
         self._become(number, channel)
 
     def _become(self, number: int, channel: Channel) -> None:
-        processes.detach()
         self._number = number
         self._channel = channel
         self._box = BlackBox(self._orders.box_of(number))
         self._box.begin(Phase.STARTING)
+        processes.detach()  # only now can the supervisor find it outside its parent's group
         self._box.record_stacks()
         resources.apply(self._orders.variables_of(number))
 
@@ -129,7 +129,7 @@ class Link:
             self._inventory.warnings.append(describe_warning(warning_message, when, nodeid))
 
     def pytest_deselected(self, items: Sequence[pytest.Item]) -> None:
-        self._inventory = replace(self._inventory, deselected=self._inventory.deselected + len(items))
+        self._inventory.deselected.extend(item.nodeid for item in items)
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_everydevice_machine(self, hardware: Mapping[str, str], missing: Mapping[str, str]) -> None:

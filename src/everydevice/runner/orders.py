@@ -43,7 +43,7 @@ class Orders:
 class Inventory:
     keys: list[tuple[Any, ...]] = field(default_factory=list)  # a CaseKey for each test, in order
     serial: list[int] = field(default_factory=list)
-    deselected: int = 0
+    deselected: list[str] = field(default_factory=list)
     reports: list[dict[str, Any]] = field(default_factory=list)
     warnings: list[tuple[Any, ...]] = field(default_factory=list)
     lines: list[str] = field(default_factory=list)  # plugins' remarks on the collection

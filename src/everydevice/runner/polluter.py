@@ -51,7 +51,7 @@ def victim_in(results: Results, typed: str) -> Case:
     if not case.before:
         raise UsageError(
             f"{results.source} lists no tests before {case.id}, whose outcome is {case.outcome}. They are"
-            " listed for a test that failed after others under --ed-workers, and then passed in a fresh worker."
+            " listed for a test that failed after others under --ed-workers, and then passed on a retry."
         )
     return case
 

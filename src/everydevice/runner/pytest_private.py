@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import pytest
@@ -89,11 +90,11 @@ def run_repeatably(item: pytest.Item, nextitem: pytest.Item | None) -> None:
         failed.pop(getattr(item, "id", item.nodeid), None)
 
 
-def show_collected(terminal: Any, selected: int, deselected: int) -> None:
+def show_collected(terminal: Any, selected: int, deselected: list[str]) -> None:
     """Print "collected N items" for a collection made elsewhere."""
-    terminal._numcollected = selected + deselected
+    terminal._numcollected = selected + len(deselected)
     if deselected:
-        terminal._add_stats("deselected", [None] * deselected)
+        terminal._add_stats("deselected", [SimpleNamespace(nodeid=name) for name in deselected])
     terminal.report_collect(True)
 
 

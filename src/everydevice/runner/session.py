@@ -86,8 +86,8 @@ class SupervisedSession:
             repeat=settings.repeat,
         )
         shared = [index for index in range(len(self._keys)) if index not in serial]
-        supervisor.run(shared, self._workers, self._check_signals)
-        supervisor.run(self._inventory.serial, 1, self._check_signals)
+        supervisor.run(shared, self._check_signals, alone=False)
+        supervisor.run(self._inventory.serial, self._check_signals, alone=True)
 
     def _orders(self, folder: Path) -> Orders:
         # Without the last, `torch.cuda.is_available()` in a skipif starts CUDA, which rules out fork.

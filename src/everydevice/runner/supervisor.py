@@ -25,8 +25,8 @@ _NAP_SECONDS = 0.004  # lets quick tests' reports gather, since each waking cost
 _MOST_FALSE_STARTS = 3
 _NOT_RETRIED = f"not retried: past the first {ALWAYS_RETRIED} failures, retries are rationed"
 _MISSING = (
-    "This worker did not collect the test. Spawned workers each collect, so test ids must be the same"
-    " in every process: keep random values, times and addresses out of them."
+    "This worker did not collect the test. Spawned workers each collect, so the file must import, and its"
+    " test ids must be the same in every process: keep random values, times and addresses out of them."
 )
 
 
@@ -85,12 +85,13 @@ class Supervisor:
         self._lanes: list[_Lane] = []
         self._broken = False
 
-    def run(self, tests: Sequence[int], workers: int, check_signals: Callable[[], None]) -> None:
+    def run(self, tests: Sequence[int], check_signals: Callable[[], None], *, alone: bool) -> None:
+        workers = 1 if alone else self._pool.orders.workers
         attempts = [index for index in tests for _ in range(self._repeat)]
         self._lanes = [_Lane(number) for number in range(min(workers, len(attempts)))]
         self._schedule = Schedule(attempts, len(self._lanes), lambda n: self._keys[n].id.partition("::")[0])
         try:
-            while self._staff():
+            while self._staff(spares=not alone):
                 check_signals()
                 self._progress.show(self._running)
                 if all(lane.shift and len(lane.shift.queue) > _MOST_QUEUED // 4 for lane in self._lanes):
@@ -110,15 +111,17 @@ class Supervisor:
         children = [lane.shift.child for lane in self._lanes if lane.shift]
         return [(self._keys[index].id, child.since) for child in children if (index := child.activity) >= 0]
 
-    def _staff(self) -> bool:
+    def _staff(self, *, spares: bool) -> bool:
         """Give each lane a worker and each worker tests. False when nothing is left to wait for."""
         for lane in self._lanes:
             if lane.shift is None and not self._stopping and (lane.retry is not None or len(self._schedule)):
                 lane.shift = _Shift(self._pool.take(lane.number))
             if lane.shift and not lane.shift.dismissed:
                 self._feed(lane, lane.shift)
+            elif lane.shift and lane.shift.child.activity == Phase.STARTING:
+                lane.shift.child.kill()
         shifts = [lane.shift for lane in self._lanes if lane.shift]
-        if shifts and not self._stopping and len(self._schedule):
+        if spares and shifts and not self._stopping and len(self._schedule):
             self._pool.keep_spares()
         return bool(shifts)
 
@@ -144,8 +147,6 @@ class Supervisor:
     def _dismiss(self, shift: _Shift) -> None:
         shift.dismissed = True
         shift.child.channel.offer("stop")
-        if shift.child.activity == Phase.STARTING:
-            shift.child.kill()
 
     def _hear(self, child: Child, kind: str, arguments: list[Any]) -> None:
         if kind == "ready":
@@ -202,7 +203,8 @@ class Supervisor:
             shift.child.channel.offer("go on")
 
     def _missing(self, lane: _Lane, shift: _Shift) -> None:
-        key = self._keys[shift.queue[0] or 0]
+        assert shift.queue[0] is not None
+        key = self._keys[shift.queue[0]]
         attempt = [deaths.made_up(key, "setup", "failed", longrepr=_MISSING), deaths.made_up(key, "teardown")]
         self._judge(lane, shift, attempt, failed=False)
 

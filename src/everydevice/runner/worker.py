@@ -43,16 +43,12 @@ class Worker:
 
     def wait_for_work(self) -> bool:
         """False once there will be no more."""
-        queue = self._queue
         while self._channel.is_readable():
             self._listen()
         while not self._stopped:
-            if queue and queue[0] is None:
-                queue.popleft()
-            elif len(queue) < 2 or self._awaiting_verdict:
-                self._listen()
-            else:
+            if len(self._queue) >= 2:
                 return True
+            self._listen()
         return False
 
     def run(self, items: Sequence[pytest.Item | None]) -> None:
@@ -60,6 +56,8 @@ class Worker:
             while self.wait_for_work():
                 index, following = self._queue.popleft(), self._queue[0]
                 assert index is not None
+                if following is None:
+                    self._queue.popleft()
                 if not self._run_one(index, items[index], None if following is None else items[following]):
                     break
         except (KeyboardInterrupt, pytest.exit.Exception, pytest.UsageError) as error:
