@@ -77,7 +77,7 @@ def _collection(folder):
     listed = {f"{name} (__main__.TestOpsPRIVATEUSE1)": ["", []] for name in _listed()}
     (folder / "list.json").write_text(json.dumps(listed))
     python(folder, "-m", "everydevice", "import", "--from=pytorch", "list.json", "--ledger=big.toml")()
-    (folder / "empty.toml").touch()
+    (folder / "empty.toml").write_text("version = 1")
     ours, empty, plain = side_by_side(
         pytest(folder, "--collect-only", "-q", "--ed-ledger=big.toml"),
         pytest(folder, "--collect-only", "-q", "--ed-ledger=empty.toml"),

@@ -175,6 +175,12 @@ def test_known_failures_alone_are_green_and_a_stale_entry_alone_is_red(known):
     assert known.pytest("test_a.py::test_known", "--runxfail").returncode == 1
 
 
+def test_accept_leaves_pytests_own_xfail_alone(project):
+    project.write("test_a.py", "import pytest\n@pytest.mark.xfail\ndef test_a(): 1 / 0")
+    project.pytest("--ed-results=results.jsonl")
+    assert "needs no change" in project.cli("accept", "results.jsonl", "--reason", "why").output
+
+
 def test_a_hang_goes_red_accept_green(project):
     project.write("test_a.py", "import time\ndef test_hangs(): time.sleep(600)")
     options = "--ed-timeout=0.5", "--ed-retries=0", "--ed-results=results.jsonl"
