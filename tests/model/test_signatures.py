@@ -8,6 +8,8 @@ CLOSE = (
     "Greatest absolute difference: {} at index ({}, 1) (up to 1e-05 allowed)\n"
     "Greatest relative difference: {} at index (0, 3) (up to 1.3e-06 allowed)"
 )
+BOUND = "assert tensor({0}) < 1e-05\n +  where tensor({0}) = tensor([{1}]).max()"
+NUMPY = "Mismatch at index:\n [{}]: {} (ACTUAL), {} (DESIRED)\nMax absolute difference among violations: {}"
 ALLCLOSE = "assert False\n +  where False = <built-in method allclose at 0x7f3a>(tensor([{}]), tensor([{}]))"
 
 
@@ -32,6 +34,13 @@ def failure(message, **fields):
         ("a\r\n  b", "a\nb"),
         (CLOSE.format(1, 0.0, 2e-5, 7, 0.001), CLOSE.format(12, 0.3, 9e-5, 60, 0.04)),
         (CLOSE.format(4000, 97.7, 30.5, 7, "inf"), CLOSE.format(1, 0.0, 2e-5, 7, 0.001)),
+        (BOUND.format(0.0025, "1.4e-04, -2.0e-06"), BOUND.format(0.0031, "-9.1e-03, 0.1")),
+        (NUMPY.format(3, 0.28418, 0.28403, 0.0025), NUMPY.format(71, -9.4, -9.39, 0.01)),
+        (ALLCLOSE.format("1.0, 2.01, 3...7, 8.0", "1.0, 2...5, 7.0, 8.0"), ALLCLOSE.format("4.0001", "4.0")),
+        (
+            "diff: 0.1\n A: array([1.5, 2.,...\n B: array([1.4])",
+            "diff: 0.2\n A: array([-70.,...\n B: array([0.])",
+        ),
         ("assert 0.0013 < 0.001", "assert 0.0021 < 0.001"),
         ("assert 0.52 == 0.5 ± 1.0e-03", "assert 0.47 == 0.5 ± 1.0e-03"),
         (ALLCLOSE.format("0.5001, -2.0", "0.5, -2.0"), ALLCLOSE.format("-0.0100, 9.0002", "-0.01, 9.0")),
@@ -45,6 +54,9 @@ def test_the_same_failure(old, new):
 @pytest.mark.parametrize(
     ("old", "new"),
     [
+        ("expected 1.0, got 1.0001", "expected 1.0, got 3.0"),
+        ("assert 0.89 > 0.9", "assert 0.2 > 0.9"),
+        ("f(tensor([2.001, 4.0]), (tensor([1., 2.]) * 2))", "f(tensor([2.5, 5.0]), (tensor([1., 2.]) * 2))"),
         ("out of memory", "illegal memory access"),
         ("assert 1 == 2", "assert 3 == 2"),
         ("shape (3, 4) is wrong", "shape (4, 3) is wrong"),

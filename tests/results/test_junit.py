@@ -60,6 +60,9 @@ def test_pytest_s_xml_tells_what_its_results_file_tells(project):
         def test_twice(spoiled):
             raise NotImplementedError("call")
 
+        def test_long():
+            raise ValueError("\\n".join(["x" * 600] * 2 + ["the end"]))
+
         def test_skipped():
             pytest.skip("why")
     """
@@ -72,6 +75,8 @@ def test_pytest_s_xml_tells_what_its_results_file_tells(project):
     assert {id: case.outcome for id, case in theirs.items()} == {
         id: case.outcome for id, case in ours.items()
     }
+    long = "tests/unit/test_a.py::test_long"
+    assert theirs[long].failures[0].message == ours[long].failures[0].message
     twice = theirs["tests/unit/test_a.py::test_twice"].failures
     assert [(f.kind, f.raises, f.message) for f in twice] == [
         ("not implemented", "NotImplementedError", "call"),

@@ -14,6 +14,7 @@ from everydevice.model.failures import MESSAGE_LIMIT
 
 WORSE = 10.0  # a mismatch that grows by more than this factor is another failure
 _NOISY_WORSE = 100.0  # for counts, durations and relative errors, which swing widely between runs
+_EXACT = 1.001
 _PRINTED_PRECISION = 1e-4  # of a tensor's repr
 
 _FLOAT = r"(?<![\w.])[-+]?(?:\d+\.\d*(?:e[-+]?\d+)?|\d+e[-+]?\d+)(?!\w|\.\d)"
@@ -46,7 +47,13 @@ _LABELLED = (
 )
 _DURATION = r"(?<![\w.])(\d+(?:\.\d+)?) ?(?=(?:ms|s|secs?|seconds?)\b)"
 _COMPARED = rf"({_FLOAT}) [=!]= ({_FLOAT})"
-_ARRAY = r"\b(?:tensor|array)\((\[[^()=]*\])"
+_BOUNDED = rf"assert (?:tensor\(|np\.float\d+\()?({_FLOAT})(?=(?:, [^()]*)?\)? <=? )"
+_ARRAY = r"\b(?:tensor|array)\((\[[^()=]*(?:\]|\.\.\.\n|$))"
+# Single values, as pytest, numpy and our own comparisons show them beside the size of a mismatch.
+_SAMPLE_VALUES = (
+    rf"{_ARRAY}|First \d+ mismatches[^\n]*|Mismatch at ind[^\n]*|(?:\n *\[[\d, ]+\]: [^\n]*)+|"
+    r"worst: at [^\n]*|Worst, at [^\n]*(?=: off by)|\b\d+ of \d+ (?:elements|samples)"
+)
 
 
 class Measure(NamedTuple):
@@ -122,22 +129,35 @@ def _split(message: str) -> tuple[str, tuple[Measure, ...]]:
 
     if (gap := _gap_between_arrays(text)) is not None:
         measures.append(Measure(gap, WORSE, True))
-        text = re.sub(_ARRAY, "<values>(", text)
     take(_DURATION, lambda value: Measure(max(value, 0.01), _NOISY_WORSE, True))
     take(_NOISY, lambda value: Measure(value, _NOISY_WORSE, True))
     take(_COMPARED, lambda left, right: Measure(left - right, WORSE, True))
+    take(_BOUNDED, lambda value: Measure(value, WORSE, True))
     take(_LABELLED, lambda value: Measure(value, WORSE, True))
-    take(f"({_FLOAT})", lambda value: Measure(value, WORSE, False))
+    stated = any(measure.slack == WORSE for measure in measures)
+    if stated:
+        text = re.sub(_SAMPLE_VALUES, _mask_values, text)
+    # With no size stated, the values are all that there is to tell a near miss from garbage.
+    slack = _EXACT if not stated and re.search(_ARRAY, text) else WORSE
+    before = len(measures)
+    take(f"({_FLOAT})", lambda value: Measure(value, slack, False))
+    if not stated and len(measures) == before + 2:  # as in "expected 1.0, got 1.5"
+        measures.append(Measure(measures[-1].value - measures[-2].value, WORSE, True))
     return " ".join(text.split()), tuple(measures)
+
+
+def _mask_values(match: re.Match[str]) -> str:
+    return "<not finite>" if re.search(r"\b(nan|inf)\b", match[0]) else "<values>"
 
 
 def _gap_between_arrays(text: str) -> float | None:
     """The largest difference between the two arrays that `assert torch.allclose(a, b)` prints."""
-    arrays = re.findall(_ARRAY, text)
-    if len(arrays) != 2 or any(re.search("nan|inf", array) for array in arrays):
+    if not (call := re.search(rf"\({_ARRAY}[^()]*\), {_ARRAY}[^()]*\)[,)]", text)):
         return None
-    # pytest cuts the middle out of a long repr, often through a number.
-    left, right = (re.findall(_NUMBER, re.sub(r"[^\s\[,]*\.\.\.[^\s\],]*", "", array)) for array in arrays)
-    if not left or len(left) != len(right):
-        return None
-    return max(_PRINTED_PRECISION, *(abs(float(a) - float(b)) for a, b in zip(left, right, strict=True)))
+    gaps = [_PRINTED_PRECISION]
+    # A long repr lacks its middle, and is often cut through a number. So its ends are compared apart.
+    left, right = (re.split(r"[^\s\[,]*\.\.\.[^\s\],]*", array) for array in call.groups())
+    for end, step in ((0, 1), (-1, -1)):
+        ours, theirs = (re.findall(_NUMBER, parts[end])[::step] for parts in (left, right))
+        gaps += [abs(float(a) - float(b)) for a, b in zip(ours, theirs, strict=False)]
+    return max(gaps) if len(gaps) > 1 and not re.search(r"\b(nan|inf)\b", call[0]) else None

@@ -6,13 +6,15 @@ from xml.etree.ElementTree import Element
 from everydevice.model.cases import Failure, Kind
 from everydevice.model.failures import MESSAGE_LIMIT, kind_of
 
-_PHASE = re.compile(r'failed on (setup|teardown) with "(.*)"', re.DOTALL)
+_PHASE = re.compile(r'failed on (setup|teardown) with "(.*?)"?', re.DOTALL)
 _RAISED = re.compile(
     r"(?:[\w$<>]+\.)*((?:[A-Z]\w*)?(?:Error|Exception|Warning|Exit|Failure)|Failed)(?::\s*|$)"
 )
 _SAYS_NOTHING = re.compile(
     r"((test|collection|setup|teardown|assertion) )*(fail(ed|ure)?|error)?\.?", re.IGNORECASE
 )
+_SHORTENED = re.compile(r"full report in element text\]")  # by pytest
+_MARKED = re.compile(r"(?:^E(?: .*)?$\n?)+", re.MULTILINE)  # pytest's lines for one exception
 _STACK_FRAME = re.compile(r"\s+at \S|Traceback \(most recent|stack backtrace:")
 _CRASH = re.compile(r"worker '\w+' crashed while running|SEGFAULT$|Subprocess aborted$")
 _TIMEOUT = re.compile(r"Timeout( \(?>\d.*)?$")
@@ -21,10 +23,10 @@ _OUTPUT_LINES = 5
 
 def read_failure(element: Element, case: Element) -> Failure:
     message = element.get("message", "").strip()
-    if _SAYS_NOTHING.fullmatch(message):
-        message = _gist(text_of(element)) or _last_output(case) or message
     if phase := _PHASE.fullmatch(message):
         message = phase[2]
+    if _SAYS_NOTHING.fullmatch(message) or _SHORTENED.search(message):
+        message = _gist(text_of(element)) or _last_output(case) or message
     raises = element.get("type", "").rpartition(".")[2] or None
     if named := _RAISED.match(message):
         raises, message = named[1], message[named.end() :]
@@ -42,8 +44,8 @@ def text_of(element: Element) -> str:
 def _gist(text: str) -> str:
     """The error's own words, out of a traceback."""
     lines = text.splitlines()
-    if marked := [line[1:].strip() for line in lines if line.startswith("E  ")]:  # pytest
-        return "\n".join(marked)
+    if marked := _MARKED.findall(text):
+        return "\n".join(line[1:].strip() for line in marked[-1].splitlines())
     if "Traceback (most recent call last):" in lines:
         frames = [number for number, line in enumerate(lines) if line.startswith('  File "')]
         lines = [line for line in lines[max(frames, default=0) :] if not line.startswith("  ")]
