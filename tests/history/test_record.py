@@ -79,6 +79,7 @@ def test_a_bad_file_is_named_and_nothing_is_recorded(trunk):
         (trunk.write("runs/cut.xml", junit(a=None)[:-20]), [], "cut short"),
         (trunk.write("runs/notes.txt", "hello"), [], "not a results file"),
         (trunk.write("runs/none.xml", "<testsuites/>"), ["--job", "cpu"], "no test case"),
+        (trunk.results(passed("a" * 1_000_000)), [], "longer than the limit"),
         (trunk.root / "absent.xml", [], "No such file"),
         (xml, ["--commit", commit], "--job"),
         (xml, ["--job", "cpu"], "--commit"),

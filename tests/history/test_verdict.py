@@ -137,6 +137,14 @@ def test_a_much_worse_mismatch_or_a_further_failure_is_new(trunk):
     assert classes == {"alike": "broken_trunk", "better": "broken_trunk", "worse": "new", "further": "new"}
 
 
+def test_each_of_thousands_of_subtests_is_judged(trunk):
+    [base] = trunk.commits(1)
+    messages = [f"subtest {number} failed" for number in range(5000)]
+    trunk.record(base, failed("same", *messages), failed("more", *messages[:-1]))
+    head = failed("same", *messages), failed("more", *messages)
+    assert trunk.classes(base, *head) == {"same": "broken_trunk", "more": "new"}
+
+
 def test_flakiness_needs_a_pass_and_a_failure_on_one_commit(trunk):
     first, second, base = trunk.commits(3)
     trunk.record(first, flaked("retried"), failed("rerun"), failed("apart"), passed("never"))

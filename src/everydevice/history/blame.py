@@ -8,7 +8,7 @@ from everydevice.history.runs import UNEXPECTED_PASS, Result, distinct_failures
 from everydevice.history.timelines import CHANCE, Point, Window, broken_streak, flake_rate
 from everydevice.history.verdicts import Blame
 from everydevice.model.cases import Failure
-from everydevice.model.signatures import cause, seen_among
+from everydevice.model.signatures import FailureSet, cause
 
 RECENT_COMMITS = 150
 RECENT_DAYS = 30
@@ -29,8 +29,8 @@ def blame(head: Result, window: Window, sightings: Sightings, recent: int = RECE
         return Finding(
             Blame.UNCLASSIFIED, head.failures[0], "This job has no history at the base or before it."
         )
-    on_trunk = distinct_failures(result for result, _ in sightings)
-    if unseen := [failure for failure in head.failures if not seen_among(failure, on_trunk)]:
+    on_trunk = FailureSet(distinct_failures(result for result, _ in sightings))
+    if unseen := [failure for failure in head.failures if failure not in on_trunk]:
         return _unseen(unseen[0], window, sightings)
     timeline = window.timeline(sightings)
     findings = [_seen(failure, head, window, timeline, recent) for failure in head.failures]

@@ -16,7 +16,6 @@ from everydevice.history.parquet import Database
 from everydevice.history.runs import TestKey, distinct_failures
 from everydevice.history.timelines import CHANCE, Point, Window, broken_streak, flake_rate, open_window
 from everydevice.model.cases import Failure, Run
-from everydevice.model.signatures import seen_among
 
 _MOST_LISTED = 20
 
@@ -162,7 +161,7 @@ def _answer(
 
 def _flaky(answer: Culprit, timeline: Sequence[Point], lineage: Lineage) -> Culprit:
     failures = distinct_failures(timeline[0].results)
-    seen = [p for p in timeline if any(seen_among(f, distinct_failures(p.results)) for f in failures)]
+    seen = [p for p in timeline if any(map(p.times, failures))]
     earlier = [point for point in timeline if point.distance > seen[-1].distance]
     newest, first = (lineage.commits[point.distance].sha for point in (seen[0], seen[-1]))
     return replace(

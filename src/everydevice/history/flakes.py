@@ -10,7 +10,7 @@ from everydevice.history.runs import TestKey, distinct_failures
 from everydevice.history.timelines import CHANCE, Point, Rate, Window, outside_breakages
 from everydevice.model.cases import Failure
 from everydevice.model.ids import CaseKey
-from everydevice.model.signatures import seen_among
+from everydevice.model.signatures import FailureSet
 
 Timelines = Mapping[tuple[str, str], Sequence[Point]]  # by job and mode
 
@@ -66,7 +66,8 @@ def _flake(key: CaseKey, by_job: Timelines, window: Window) -> Flake | None:
     failures = distinct_failures(result for point in mixed for result in point.results)
     counted = [point for points in jobs.values() for point in outside_breakages(points)]
     results = (result for point in counted if point.fails for result in point.results)
-    fails = sum(r.fails for r in results if any(seen_among(failure, failures) for failure in r.failures))
+    flaky = FailureSet(failures)
+    fails = sum(r.fails for r in results if any(failure in flaky for failure in r.failures))
     return Flake(
         key=key,
         jobs=tuple(jobs),

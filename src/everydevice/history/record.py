@@ -16,6 +16,8 @@ from everydevice.history.parquet import Database
 from everydevice.history.runs import Header
 from everydevice.model.cases import Outcome
 
+MAX_ID = 1_000_000
+
 
 class Recorded(Struct, frozen=True, kw_only=True):
     source: str
@@ -35,6 +37,10 @@ def record(
     for _, results, _ in inputs:
         if not results.cases:
             raise UsageError(f"{results.source}: the run is empty: it holds no test case.")
+        if max([len(case.id) for case in results.cases]) > MAX_ID:
+            raise UsageError(
+                f"{results.source}: a test's name is longer than the limit of {MAX_ID:,} characters."
+            )
         if not (revision := commit or results.run.commit):
             raise UsageError(f"{results.source}: the file does not name its commit. Give --commit SHA.")
         commits.append(commit_name(revision))

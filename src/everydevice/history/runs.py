@@ -1,11 +1,13 @@
 """What history keeps of a run and of each of its cases."""
 
 from collections.abc import Iterable
+from functools import cached_property
 from typing import NamedTuple
 
 from msgspec import Struct
 
 from everydevice.model.cases import FAILING, Case, Failure, Kind, Outcome, Run
+from everydevice.model.signatures import FailureSet
 
 HISTORY_VERSION = 1
 UNEXPECTED_PASS = Failure(Kind.MISSING_ERROR, "it passed, but a ledger entry or a mark expects it to fail")
@@ -41,7 +43,7 @@ class StoredRun(NamedTuple):
     header: Header
 
 
-class Result(Struct, frozen=True, gc=False):
+class Result(Struct, frozen=True, dict=True):
     """One test in one run."""
 
     outcome: Outcome
@@ -53,6 +55,10 @@ class Result(Struct, frozen=True, gc=False):
     @property
     def ran(self) -> bool:
         return self.passes + self.fails > 0
+
+    @cached_property
+    def failure_set(self) -> FailureSet:
+        return FailureSet(self.failures)
 
 
 def result_of(case: Case) -> Result:

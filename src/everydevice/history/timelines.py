@@ -12,7 +12,6 @@ from everydevice.history.git import Commit, Lineage, Repository
 from everydevice.history.parquet import Database, Sightings
 from everydevice.history.runs import Result, StoredRun
 from everydevice.model.cases import Failure
-from everydevice.model.signatures import seen_among
 
 CHANCE = 0.05  # a run of failures that is less likely than this is not put down to flakiness
 
@@ -27,7 +26,7 @@ class Point(NamedTuple):
 
     def times(self, failure: Failure) -> int:
         """The attempts that failed in this way."""
-        return self.fails and sum(r.fails for r in self.results if seen_among(failure, r.failures))
+        return self.fails and sum(r.fails for r in self.results if failure in r.failure_set)
 
     def is_broken(self, failure: Failure) -> bool:
         return not self.passes and self.times(failure) > 0

@@ -81,7 +81,7 @@ def cause(failure: Failure) -> tuple[Kind, str | None, str]:
     return kind, raises, text
 
 
-@lru_cache(maxsize=1 << 14)
+@lru_cache(maxsize=1 << 16)
 def signature(failure: Failure) -> Signature:
     text, measures = _split(failure.message)
     if failure.error is not None:
@@ -102,13 +102,25 @@ def seen_among(new: Failure, old: Iterable[Failure]) -> bool:
     return any(same_failure(new, failure) for failure in old)
 
 
+class FailureSet:
+    """`seen_among` for many questions, since one test can fail in thousands of ways."""
+
+    def __init__(self, failures: Iterable[Failure]) -> None:
+        self._by_wording: dict[object, list[Failure]] = {}
+        for failure in failures:
+            self._by_wording.setdefault(signature(failure)[:-1], []).append(failure)
+
+    def __contains__(self, new: Failure) -> bool:
+        return seen_among(new, self._by_wording.get(signature(new)[:-1], ()))
+
+
 def _no_worse(new: Measure, old: Measure) -> bool:
     if abs(new.value) > abs(old.value) * new.slack * (1 + 1e-9):
         return False
     return new.is_mismatch or (new.value * old.value >= 0 and abs(old.value) <= abs(new.value) * new.slack)
 
 
-@lru_cache(maxsize=1 << 14)
+@lru_cache(maxsize=1 << 16)
 def _split(message: str) -> tuple[str, tuple[Measure, ...]]:
     text = message[:MESSAGE_LIMIT]
     for pattern, replacement in _ACCIDENTS:
