@@ -182,6 +182,13 @@ def test_a_crash_at_exit_is_not_green(project, start):
     assert "after test_a.py::test_a, a worker crashed with SIGABRT" in lines(project)[-1]["problems"][0]
 
 
+def test_a_crash_in_an_exit_handler_of_an_import_is_not_green(project, start):
+    project.write("test_a.py", "import atexit, os\natexit.register(os.abort)\ndef test_a(): pass")
+    done = supervised(project, start)
+    assert (done.returncode, outcomes(project)) == (1, {"test_a": "passed"})
+    assert "crashed with SIGABRT" in lines(project)[-1]["problems"][0]
+
+
 def test_workers_that_cannot_start_end_the_run(project, start):
     project.write(
         "conftest.py",

@@ -230,3 +230,38 @@ def test_slow_tests_behind_quick_ones_are_shared(project):
     )
     supervised(project, "fork", "--ed-timeout=60", "--ed-retries=0")
     assert Counter(outcomes(project).values()) == {"passed": 600}
+
+
+def test_a_crash_in_a_suite_reruns_on_its_sample_beside_pytorchs_own_classes(project):
+    project.write(
+        "test_a.py",
+        """
+        import os, torch, everydevice as ed
+        from torch.testing._internal.common_device_type import instantiate_device_type_tests
+        from torch.testing._internal.common_utils import TestCase
+
+        def double(x):
+            if x.shape == (0,):
+                os.abort()
+            return x * 2
+
+        what = {"dtypes": ["float32"], "checks": ["reference"]}
+        test_double = ed.op_suite(double, inputs=lambda t: (t("n"),), reference=lambda x: x + x, **what)
+
+        class TestOps(TestCase):
+            def test_add(self, device): self.assertEqual(torch.ones(1, device=device) + 1, torch.ones(1) * 2)
+            def test_dies(self, device): os.abort()
+
+        instantiate_device_type_tests(TestOps, globals(), only_for="cpu")
+        """,
+    )
+    supervised(project, "fork")
+    crashed = project.cases()["test_double[reference-cpu-float32]"]
+    assert outcomes(project) == {
+        "test_double[reference-cpu-float32]": "crashed",
+        "TestOpsCPU::test_add_cpu": "passed",
+        "TestOpsCPU::test_dies_cpu": "crashed",
+    }
+    assert (crashed["check"], crashed["failures"][0]["sample"]) == ("reference", "empty")
+    assert "--ed-sample=n=0" in crashed["rerun"]
+    assert "It was on this empty sample: n=0" in project.run("sh", "-c", crashed["rerun"]).stdout

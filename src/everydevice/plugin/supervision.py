@@ -7,9 +7,12 @@ from typing import Any
 import pytest
 
 from everydevice.errors import UsageError
+from everydevice.model.ids import CaseKey
 from everydevice.plugin import expectations, matrix, shards
+from everydevice.plugin.evidence import evidence_of
 from everydevice.plugin.recorder import RECORDER
 from everydevice.plugin.repeat import Repeat
+from everydevice.plugin.rerun import rerun_command
 from everydevice.plugin.stash import PROBLEMS, SETTINGS, key_of
 from everydevice.runner.roles import LINK, runs_tests, uses_xdist
 
@@ -56,12 +59,19 @@ def _supervise(config: pytest.Config) -> None:
     config.stash[FEATURES] = Features(
         key_of=key_of,
         device_of=matrix.device_of,
-        excuse=partial(expectations.excuse, config),
+        judge_death=partial(_judge_death, config),
         collected=lambda keys: config.stash[RECORDER].expect(keys),
         problems=config.stash[PROBLEMS],
     )
     if not config.pluginmanager.has_plugin(LINK):
         config.pluginmanager.register(SupervisedSession(config, settings), "everydevice-supervisor")
+
+
+def _judge_death(config: pytest.Config, key: CaseKey, report: pytest.TestReport, sample: str) -> None:
+    if key.check and sample:
+        name = sample.partition(", with ")[0]  # a check may say what it did to the sample
+        evidence_of(report)["rerun"] = rerun_command(config, key.id, "--ed-workers=1", f"--ed-sample={name}")
+    expectations.excuse(config, key, report)
 
 
 class _Words:

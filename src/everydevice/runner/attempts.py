@@ -1,6 +1,6 @@
 """From pytest's reports to a case, and from several attempts to one."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import msgspec
@@ -69,14 +69,14 @@ def merge(attempts: Sequence[Case]) -> Case:
     )
 
 
-def settle(attempts: Sequence[Reports], before: Sequence[str] = (), notes: Sequence[str] = ()) -> Reports:
+def settle(attempts: Sequence[Reports], before: Iterable[str] = (), notes: Sequence[str] = ()) -> Reports:
     """The reports of the attempt that pytest is to show, carrying the case for all of them."""
     cases = [case_of(reports) for reports in attempts]
     case = merge(cases)
     case = replace(case, notes=(*case.notes, *notes))
     reports = attempts[_shown(cases)]
     if case.outcome is Outcome.FLAKY:
-        case = replace(case, before=tuple(encodable(before)))
+        case = replace(case, before=tuple(map(encodable, dict.fromkeys(before))))
         for report in reports:
             if not case.known and report.skipped and hasattr(report, "wasxfail"):
                 report.outcome = "failed"  # an expectation that it always fails does not cover this
@@ -144,7 +144,7 @@ def _said(report: pytest.TestReport) -> dict[str, Any]:
         said = {"outcome": Outcome.SKIPPED, "reason": _skip_reason(report)}
         if hasattr(report, "context"):
             return {}  # one skipped subtest says nothing of its test
-    elif report.skipped and str(excuse).startswith("[NOTRUN]"):
+    elif report.skipped and "[NOTRUN]" in str(excuse):
         said = {"outcome": Outcome.SKIPPED, "reason": excuse}
     elif report.skipped:
         said = {"outcome": _failed_as(report), "known": True, "reason": excuse or None} | _MARKED

@@ -11,8 +11,13 @@ from select import select
 from everydevice.runner.channel import Channel
 from everydevice.runner.processes import fork, kill_group
 
-# What torch imports at the first optimizer, meta op or `assert_close`, at up to a second for each worker.
-LAZY_MODULES = ("torch.fx.experimental.symbolic_shapes", "torch._dynamo", "torch.distributed.tensor")
+# Imported at the first optimizer, meta op, `assert_close` or suite, at up to a second for each worker.
+LAZY_MODULES = (
+    "everydevice.checks.driver",
+    "torch.fx.experimental.symbolic_shapes",
+    "torch._dynamo",
+    "torch.distributed.tensor",
+)
 
 _POLL_SECONDS = 0.005
 

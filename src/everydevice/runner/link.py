@@ -166,14 +166,15 @@ class Link:
         """Ends by an exception, so that plugins which wrap the loop write no summary from here."""
         if coverage := pytest_private.coverage_of(session.config):
             pytest_private.flush_coverage(coverage)
-        if self._orders.start == "spawn":
-            self._work(session)
-        elif forked := forkserver.serve(self._channel):
+        self.be_of_use(session)
+        pytest.exit("the supervisor has no more work", returncode=0)
+
+    def be_of_use(self, session: pytest.Session) -> None:
+        if forked := forkserver.serve(self._channel):
             self._become(*forked)
             self._take_own_files(session.config)
             self._work(session)
             processes.leave()
-        pytest.exit("the supervisor has no more work", returncode=0)
 
     def _work(self, session: pytest.Session) -> None:
         try:

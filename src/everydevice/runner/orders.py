@@ -59,7 +59,7 @@ class Features:
 
     key_of: Callable[[pytest.Item], CaseKey]
     device_of: Callable[[pytest.Item], "Device | None"]
-    excuse: Callable[[CaseKey, pytest.TestReport], None]
+    judge_death: Callable[[CaseKey, pytest.TestReport, str], None]  # also given the sample's description
     collected: Callable[[list[CaseKey]], None]
     problems: list[str]
 

@@ -243,7 +243,7 @@ class Pool:
             if size and size == before:
                 break
 
-    def dismiss(self, grace: float) -> None:
+    def dismiss(self, grace: float, server_ended: Callable[[Child], None] | None = None) -> None:
         """End every child. Those that are ready for it get `grace` seconds to clean up."""
         for child in self._children.values():
             if child.serves:
@@ -257,9 +257,10 @@ class Pool:
         if server := self._server:
             if not server.box.read()[0]:  # a launcher has nothing to finish
                 server.kill()
+                server_ended = None
             with suppress(OSError):
                 server.channel.socket.shutdown(socket.SHUT_WR)
-            self._wait(grace, lambda child: True)
+            self._wait(grace, lambda child: True, server_ended)
         while self._children:
             for child in self._children.values():
                 child.kill()
@@ -268,13 +269,20 @@ class Pool:
             processes.kill_strays(self.orders.variables[processes.RUN_VARIABLE])
             self._unclean = False
 
-    def _wait(self, seconds: float, awaited: Callable[[Child], bool]) -> None:
+    def _wait(
+        self,
+        seconds: float,
+        awaited: Callable[[Child], bool],
+        server_ended: Callable[[Child], None] | None = None,
+    ) -> None:
         deadline = time.monotonic() + seconds
         while any(map(awaited, self._children.values())) and time.monotonic() < deadline:
-            for _ in self.events():
-                pass
+            for child, message in self.events():
+                if server_ended and child.serves and message[0] == "ended":
+                    server_ended(child)
 
     def close(self) -> None:
+        self.dismiss(0)
         self._selector.close()
         with self._janitor:
             self._janitor.kill()

@@ -1,6 +1,7 @@
 """The private parts of pytest, pluggy and coverage that running tests in other processes needs."""
 
 import copy
+import inspect
 import os
 import sys
 from collections.abc import Iterable, Iterator
@@ -82,8 +83,8 @@ def run_repeatably(item: pytest.Item, nextitem: pytest.Item | None) -> None:
     item._report_sections = []
     if doctest:
         doctest.globs = names
-    if isinstance(item, pytest.Function) and vars(item).get("_instance") is not None:
-        del item._instance
+    if isinstance(item, pytest.Function) and item.cls and inspect.ismethod(vars(item).get("_obj")):
+        vars(item).pop("_instance", None)
         item._obj = None
     if subtests := sys.modules.get("_pytest.subtests"):
         failed: dict[object, int] = item.config.stash.get(subtests.failed_subtests_key, {})

@@ -66,12 +66,20 @@ class SupervisedSession:
                 raise session.Interrupted(f"{errors} error{'s' * (errors != 1)} during collection")
             if self._keys:
                 self._run(session)
-            self._pool.dismiss(_FINISH_SECONDS)
+            self._pool.dismiss(_FINISH_SECONDS, self._check_exit)
         if session.shouldfail:
             raise session.Failed(session.shouldfail)
         if session.shouldstop:
             raise session.Interrupted(session.shouldstop)
         return True
+
+    def _check_exit(self, collector: Child) -> None:
+        """It runs the exit handlers of all that the tests import, and would have turned a plain run red."""
+        if collector.status:
+            death = deaths.examine(collector, _FINISH_SECONDS)
+            self._config.stash[FEATURES].problems.append(
+                f"at its exit, the collecting process {death.summary}"
+            )
 
     def _run(self, session: pytest.Session) -> None:
         settings, serial = self._settings, set(self._inventory.serial)

@@ -42,6 +42,9 @@ class _SpawnedLink(Link):
         config.option.log_file_mode = "a"
         config.option.basetemp = self._orders.folder / f"tmp-{self._number}"
 
+    def be_of_use(self, session: pytest.Session) -> None:
+        self._work(session)
+
     def can_preload_torch(self) -> bool:
         sys.meta_path.remove(self._watch)
         return self._watch.saw_plain_import

@@ -2,8 +2,9 @@
 
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any
 
 import pytest
@@ -56,7 +57,7 @@ class _History:
     """Of a test that has more attempts to come."""
 
     attempts: list[Reports] = field(default_factory=list)
-    before: list[int] | None = None
+    before: Iterable[int] | None = None  # the tests that preceded its first failure; rarely read
 
 
 class Supervisor:
@@ -215,7 +216,7 @@ class Supervisor:
         if shift.queue and shift.queue[0] == activity and child.hung_at in (None, step):
             key = self._keys[activity]
             attempt, fatal = deaths.complete(key, shift.reports, death, time.monotonic() - child.since)
-            self._features.excuse(key, fatal)
+            self._features.judge_death(key, fatal, death.note[1])
             self._judge(lane, shift, attempt, failed=fatal.failed)
         elif not shift.ran and not shift.dismissed:
             lane.false_starts += 1
@@ -254,7 +255,7 @@ class Supervisor:
         if case and case.outcome in FAILING and not case.known:
             is_first = history.before is None
             if is_first:
-                history.before = shift.ran[:-1]
+                history.before = islice(shift.ran, len(shift.ran) - 1)
             retire = (bool(self._retries) and not is_first) or self._can_afford(case.duration)
             wanted = len(history.attempts) <= self._retries and case.outcome is not Outcome.FLAKY
             retry = wanted and retire
@@ -273,7 +274,7 @@ class Supervisor:
         history = self._histories.pop(index)
         attempts = [attempt for attempt in history.attempts if attempt]
         if attempts and (not cut_short or history.before is not None):
-            before = [self._keys[other].id for other in history.before or () if other != index]
+            before = (self._keys[other].id for other in history.before or () if other != index)
             self._log(settle(attempts, before, notes))
 
     def _log_unfinished(self, shift: _Shift) -> None:
