@@ -52,6 +52,15 @@ def test_short_evidence_names_commits_to_run_and_accuses_nobody(trunk):
     assert trunk.json("culprit", name("flaky"))["culprit"] == commits[6]
 
 
+def test_a_test_that_failed_from_its_start_is_blamed_only_after_a_whole_run_without_it(trunk):
+    before, added = trunk.commits(2)
+    trunk.record(added, failed("a", times=2), shard=(2, 2))
+    trunk.record(before, passed("b"), shard=(1, 2))
+    assert trunk.json("culprit", name("a"))["run_next"] == [before]
+    trunk.record(before, passed("c"), shard=(2, 2))
+    assert trunk.json("culprit", name("a"))["culprit"] == added
+
+
 def test_unknown_and_ambiguous_names_are_refused(trunk):
     commits = trunk.commits(3)
     for job, first_bad in (("cpu", 1), ("cuda", 2)):

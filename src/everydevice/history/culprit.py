@@ -1,6 +1,7 @@
 """The first trunk commit at which a test fails as it does now, as far as the history shows it."""
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,9 +14,10 @@ from everydevice.errors import UsageError, unknown
 from everydevice.history.folder import job_key, run_files
 from everydevice.history.git import ANCESTORS, Commit, Lineage, Repository
 from everydevice.history.parquet import Database
-from everydevice.history.runs import TestKey, distinct_failures
+from everydevice.history.runs import Header, TestKey, distinct_failures
 from everydevice.history.timelines import CHANCE, Point, Window, broken_streak, flake_rate, open_window
 from everydevice.model.cases import Failure, Run
+from everydevice.results.shards import missing_shards
 
 _MOST_LISTED = 20
 
@@ -94,11 +96,23 @@ def _inquiries(database: Database, window: Window, test: str, device: str | None
             own = [(result, [place for place in places if jobs[place] == job]) for result, places in seen]
             if timeline := window.timeline(own):
                 run = window.runs[jobs.index(job)].header.run
-                ran_job = sorted({d for d, other in zip(window.distances, jobs, strict=True) if other == job})
+                ran_job = _wholly_run(window.only(other == job for other in jobs))
                 answer = _answer(key, job[0], timeline, ran_job, window.lineage)
                 latest, failures = window.sha(timeline[0].distance), distinct_failures(timeline[0].results)
                 inquiries.append(Inquiry(answer, window.lineage, latest, failures, run))
     return inquiries
+
+
+def _wholly_run(window: Window) -> list[int]:
+    """The commits at which a test's absence shows that it was not there to run, newest first."""
+    headers: dict[int, list[Header]] = defaultdict(list)
+    for distance, run in zip(window.distances, window.runs, strict=True):
+        headers[distance].append(run.header)
+    return [
+        distance
+        for distance, here in headers.items()
+        if all(header.complete for header in here) and not missing_shards(header.run for header in here)
+    ]
 
 
 def _most_telling(inquiries: Sequence[Inquiry]) -> Inquiry:
@@ -134,7 +148,9 @@ def _answer(
     good = before[0].distance if before else next((distance for distance in ran_job if distance > bad), None)
     if good is None:
         older = [commits[bad + step].sha for step in (1, 2, 4, 8, 16, 32) if bad + step < len(commits)]
-        evidence = f"It fails at {commits[bad].sha[:10]}, and the history has no run of this job before that."
+        evidence = (
+            f"It fails at {commits[bad].sha[:10]}, and the history has no whole run of this job before that."
+        )
         return replace(answer, run_next=tuple(older), evidence=" ".join((evidence, *lineage.notes)))
 
     state = "did not run" if not before else "passed" if before[0].passes else "failed in another way"
