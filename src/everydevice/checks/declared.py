@@ -8,6 +8,7 @@ from torch import Tensor
 
 from everydevice.checks.bench import Bench, NotApplicable, SubjectRaised
 from everydevice.checks.calls import AFTER, differentiable_labels
+from everydevice.checks.comparisons import expect
 from everydevice.checks.oracle import Oracle, Question
 from everydevice.checks.trial import Trial
 from everydevice.model.cases import Kind
@@ -134,12 +135,12 @@ def autocast(trial: Trial) -> None:
             ]
             with torch.autocast(kind, sample.dtype):
                 values = trial.call(tensors)
-            trial.expect(values, oracle, dtypes=False)
+            expect(trial, values, oracle, dtypes=False)
             if trial.wanted and not trial.log.findings:
                 with torch.autocast(kind, sample.dtype):
                     forward = trial.forward([tensor.clone() for tensor in tensors])
                 if differentiable_labels(forward.values):
                     gradients = trial.backward(forward)
-                    trial.expect(
-                        gradients, trial.gradient_oracle(forward, autocast=sample.dtype), dtypes=False
+                    expect(
+                        trial, gradients, trial.gradient_oracle(forward, autocast=sample.dtype), dtypes=False
                     )

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from everydevice.checks.calls import Values, as_array, as_tensor, labelled
+from everydevice.checks.comparisons import resembles
 from everydevice.checks.judging import aligned, precision_of
 from everydevice.checks.oracle import Route
 from everydevice.checks.trial import Trial
@@ -15,14 +16,16 @@ from everydevice.model.cases import Kind
 
 _CALLS = 48
 _SIGMAS = 8  # standard errors; Student's t passes this less than once in 10**9 tries
+_MOST_ELEMENTS = 20_000
 _KINDS = ("base", "positive", "shifted")
 _MOMENTS = ("mean", "mean magnitude", "share of zeros", "mean along the input", "lag-1 product")
 
 
-def compare(trial: Trial) -> None:
+def compare(trial: Trial, values: Values) -> None:
     sample, oracle, bench = trial.sample, trial.oracle, trial.bench
-    if sample.kind not in _KINDS:
-        trial.saw(oracle.exact)
+    if sample.kind not in _KINDS or sample.elements > _MOST_ELEMENTS:
+        if oracle.is_finite and oracle.largest_input < 30:  # so no draw can overflow
+            resembles(trial, aligned(values, oracle.exact), oracle.exact, "the reference")
         return
     # In the test dtype, as bounds and rounding shape the distribution.
     route = Route(oracle.route.invoke, oracle.route.device, None) if oracle.rounded else oracle.route
@@ -47,7 +50,8 @@ def compare(trial: Trial) -> None:
         allowed = _SIGMAS * spread + max(4 * eps, 1e-4) * np.abs(due[label]).mean(0).max()
         allowed[2] += 4 * eps  # a narrow dtype rounds some draws to 0
         for index in np.flatnonzero(gaps > allowed)[:1]:
-            detail = f"over {_CALLS} calls it is {own[label].mean(0)[index]:.5g}, but the reference's is {due[label].mean(0)[index]:.5g}"
+            seen, expected = own[label][:, index].mean(), due[label][:, index].mean()
+            detail = f"over {_CALLS} calls it is {seen:.5g}, but the reference's is {expected:.5g}"
             error = float(gaps[index] / max(np.abs(due[label].mean(0)).max(), gaps[index]))
             trial.fail(
                 Kind.WRONG_VALUE,

@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from itertools import islice
 
+import numpy as np
 import torch
 
 from everydevice.backends.state import GlobalSettings
@@ -59,7 +60,7 @@ def run_check(
     if bench.subject.is_compiled and not check.compiles:
         return Report(not_applicable="this check does not apply under torch.compile")
     bench.effort = check.effort
-    with _full_precision(bench), torch.enable_grad():
+    with _full_precision(bench), torch.enable_grad(), np.errstate(all="ignore"):
         for sample in check.choose(bench, only):
             if isinstance(sample, LeftOut):
                 report.left_out[sample.reason] += 1
@@ -83,8 +84,6 @@ def run_check(
             report.hints.update(dict.fromkeys(_hints(bench, report.findings[0].sample)))
     report.notes |= dict.fromkeys(bench.subject.notes())
     if report.informative or report.findings:
-        if report.not_applicable:
-            report.notes[f"not checked on some samples: {report.not_applicable}"] = None
         report.not_applicable = None
     for reason in report.left_out:
         if "budget" in reason or "raises" in reason or "memory" in reason or "rule" in reason:

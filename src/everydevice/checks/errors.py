@@ -1,4 +1,4 @@
-"""`errors`: a call that the CPU or the declaration rejects, or warns about, is rejected or warned about here."""
+"""`errors`: what the CPU or the declaration rejects or warns about is rejected or warned about here."""
 
 import re
 import warnings

@@ -22,7 +22,7 @@ Place = Callable[[torch.device], Sequence[Tensor]]
 _NO_FAKE = re.compile(r"no fake impl|no fake kernel|There was no fake impl|UnsupportedOperatorException")
 _READS_MEMORY = re.compile(r"data pointer|\.numpy\(\) is not supported")
 _NEEDS_VALUES = re.compile(
-    r"cannot be called on meta tensors|Cannot copy out of meta tensor|data-independent implementation does not exist"
+    r"cannot be called on meta tensors|Cannot copy out of meta tensor|data-independent implementation"
 )
 
 
@@ -32,7 +32,9 @@ def fake(trial: Trial) -> None:
         if trial.subject.has_fake is None and not _calls_users_op(trial):
             raise NotApplicable("it calls no op registered with torch.library")
     _compare(trial, lambda device: [copy_to(slot.values, device) for slot in trial.sample.slots])
-    for arrangement in arrangements(trial) if not trial.log.findings else ():
+    # Fake calls are slow, and layouts matter to them only on a plain shape and beside sizes of 1.
+    is_telling = trial.sample.kind != "size" or any(1 in slot.values.shape for slot in trial.sample.slots)
+    for arrangement in arrangements(trial) if is_telling and not trial.log.findings else ():
         layout = arrangement.layout
         if not (layout.conj or layout.neg):
             with trial.variant(layout.name, arrangement.description):

@@ -92,7 +92,7 @@ def _can_shake(tensor: Tensor) -> bool:
 
 @dataclass(frozen=True)
 class Reruns:
-    """The reference's other runs of one sample. Each gives None where it raises, and remembers its results."""
+    """The reference's other runs of one sample. Each is made once, and gives None if it raises."""
 
     rounded: Callable[[], Values | None]
     disturbed: Callable[[Disturbance], Values | None]

@@ -84,7 +84,7 @@ def due_dtype(label: str, dtype: torch.dtype, sample: Sample, oracle: Oracle) ->
 
 
 def precision_of(dtype: torch.dtype, sample: Sample, subject: Subject) -> float:
-    """The eps of the coarsest dtype involved: a float32 sum of bfloat16 products is no finer than they are."""
+    """The coarsest eps involved: a float32 sum of bfloat16 products is no finer than they are."""
     dtypes = {sample.dtype, *(slot.values.dtype for slot in sample.slots)}
     involved = [d for d in dtypes if is_inexact(d)] + [dtype] * (dtype.is_floating_point or dtype.is_complex)
     eps = max((torch.finfo(d).eps for d in involved), default=_EPS32)
@@ -102,7 +102,7 @@ def standard_for(label: str, tensor: Tensor, sample: Sample, subject: Subject) -
     is_gradient = label.startswith(GRAD)
     if eps > _EPS32:
         relative += eps * (2 if tensor.dtype.itemsize > 1 else 0.6)
-        # Here |R| says little: it may be all that cancellation left. So P counts at the dtype's own precision.
+        # Here |R| may be just what cancellation left, so P counts at the dtype's own precision.
         if is_gradient or tensor.numel() < _FEW_ELEMENTS:
             gain += 1.5 * min(eps, 2**-7) / _EPS32
     subnormal = info.smallest_normal * (info.eps if tensor.dtype.itemsize <= 2 and info.max < 1e30 else 1)
@@ -130,7 +130,7 @@ def judge_value(
     if due is None:
         if (
             value == expected
-            or type(value).__eq__ is object.__eq__
+            or "__eq__" not in vars(type(value))
             or isinstance(value, torch.dtype | torch.device)
         ):
             return False
@@ -211,9 +211,8 @@ def value_difference(label: str, actual: Array, exact: Array, verdict: Verdict, 
     message = f"{label}: values differ from {source} in {count} of {exact.size} elements"
     cluster = describe_cluster(torch.from_numpy(verdict.wrong))
     details = [f"where: {cluster}"] if cluster else []
-    details.append(
-        f"worst: at {[int(i) for i in place]} it is {actual[place]:.7g}, but {source} gives {exact[place]:.7g}"
-    )
+    index = [int(i) for i in place]
+    details.append(f"worst: at {index} it is {actual[place]:.7g}, but {source} gives {exact[place]:.7g}")
     if math.isfinite(verdict.observed):
         details.append(
             f"{verdict.measure} error: {verdict.observed:.3g} observed, {verdict.allowed:.3g} allowed"

@@ -6,6 +6,7 @@ from torch import Tensor
 
 from everydevice.checks.arrangements import Arrangement, arrangements, laid_out_results
 from everydevice.checks.calls import CPU
+from everydevice.checks.comparisons import agree, resembles
 from everydevice.checks.trial import Trial
 from everydevice.model.cases import Kind
 from everydevice.samples.layouts import CPU_SCALAR, OFFSET, Placed, lay_out
@@ -37,13 +38,13 @@ def _inputs(trial: Trial, arrangement: Arrangement) -> None:
     tensors, placed = arrangement.place(trial, device)
     values = trial.call(tensors)
     if trial.subject.is_random(trial.sample):
-        trial.resembles(values, plain, _PLAIN)
+        resembles(trial, values, plain, _PLAIN)
         return
-    trial.agree(values, plain, _PLAIN)
+    agree(trial, values, plain, _PLAIN)
     report_stray_writes(trial, {trial.sample.slots[index].name: each for index, each in placed.items()})
     if len(trial.log.findings) == found and (gradients := trial.plain_gradients) is not None:
         forward = trial.forward(arrangement.place(trial, device)[0])
-        trial.agree(trial.backward(forward), gradients, _PLAIN, forward)
+        agree(trial, trial.backward(forward), gradients, _PLAIN, forward)
 
 
 def _cpu_scalars(trial: Trial) -> None:
@@ -60,7 +61,7 @@ def _cpu_scalars(trial: Trial) -> None:
             with trial.variant(CPU_SCALAR, f"{slot.name} as a 0-dim view on the CPU", may_refuse=True):
                 tensors = trial.place()
                 tensors[index] = lay_out(slot.values, OFFSET, CPU).tensor
-                trial.agree(trial.call(tensors), trial.plain, _PLAIN)
+                agree(trial, trial.call(tensors), trial.plain, _PLAIN)
 
 
 def _output_gradients(trial: Trial) -> None:
@@ -78,14 +79,18 @@ def _output_gradients(trial: Trial) -> None:
             forward = trial.forward()
             given: dict[str, Tensor] = trial.placed_cotangents(forward)
             given |= {label: lay_out(held[label], each, given[label].device).tensor for label in labels}
-            trial.agree(
-                trial.backward(forward, given), baseline, "a contiguous output gradient", forward, held
+            agree(
+                trial, trial.backward(forward, given), baseline, "a contiguous output gradient", forward, held
             )
 
 
 def report_stray_writes(trial: Trial, placed: Mapping[str, Placed]) -> None:
     for name, each in placed.items():
-        if len(places := each.stray_writes()):
-            first, last = int(places[0]), int(places[-1])
-            detail = f"{len(places)} elements, from {first} to {last} counting from its start; it has {each.tensor.numel()}"
-            trial.fail(Kind.WRONG_VALUE, name, "memory outside it was written", detail, error=1)
+        report_writes_outside(trial, name, each.tensor, each.stray_writes())
+
+
+def report_writes_outside(trial: Trial, name: str, tensor: Tensor, places: Tensor) -> None:
+    if len(places):
+        where = f"from {int(places[0])} to {int(places[-1])}, counting from its start"
+        detail = f"{len(places)} elements {where}; its shape is {list(tensor.shape)}"
+        trial.fail(Kind.WRONG_VALUE, name, "memory outside it was written", detail, error=1)

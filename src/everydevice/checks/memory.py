@@ -12,10 +12,10 @@ import torch
 from torch import Tensor
 
 from everydevice.checks.bench import SubjectRaised
-from everydevice.checks.layout import report_stray_writes
+from everydevice.checks.comparisons import agree
+from everydevice.checks.layout import report_stray_writes, report_writes_outside
 from everydevice.checks.torch_private import Observed, Operator, name_of
 from everydevice.checks.trial import Trial
-from everydevice.model.cases import Kind
 from everydevice.samples.layouts import CONTIGUOUS, Placed, changed_elements, lay_out, span
 
 _UNINITIALISED = frozenset(
@@ -76,7 +76,7 @@ def _run(trial: Trial, poison: _Poison, plain: dict[str, Any], gradients: dict[s
     tensors = [guard.input(slot.name, slot.values) for slot in trial.sample.slots]
     with guard.mode:
         values = trial.call(tensors)
-    trial.agree(values, plain, _PLAIN)
+    agree(trial, values, plain, _PLAIN)
     if gradients is not None and not trial.log.findings:
         tensors = [guard.input(slot.name, slot.values) for slot in trial.sample.slots]
         with guard.mode:
@@ -87,7 +87,7 @@ def _run(trial: Trial, poison: _Poison, plain: dict[str, Any], gradients: dict[s
         }
         with guard.mode:
             found = trial.backward(forward, given)
-        trial.agree(found, gradients, _PLAIN, forward)
+        agree(trial, found, gradients, _PLAIN, forward)
     guard.report()
 
 
@@ -146,15 +146,8 @@ class _Guard:
             now = buffer.cpu()
             pristine = torch.full_like(now, self._poison.of(now.dtype))
             pristine[before : before + length] = now[before : before + length]
-            if len(places := changed_elements(now, pristine) - before):
-                detail = f"{len(places)} elements, from {int(places[0])} to {int(places[-1])}, round a new tensor of shape {list(original.shape)}"
-                self._trial.fail(
-                    Kind.WRONG_VALUE,
-                    "a tensor that it allocated",
-                    "memory outside it was written",
-                    detail,
-                    error=1,
-                )
+            places = changed_elements(now, pristine) - before
+            report_writes_outside(self._trial, "a tensor that it allocated", original, places)
 
 
 def _band(tensor: Tensor) -> int:

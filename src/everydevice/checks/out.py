@@ -9,6 +9,7 @@ from torch import Tensor
 from everydevice.checks.arrangements import laid_out_results
 from everydevice.checks.bench import NotApplicable, SubjectRaised
 from everydevice.checks.calls import AFTER, Values
+from everydevice.checks.comparisons import agree, resembles
 from everydevice.checks.layout import report_stray_writes
 from everydevice.checks.subject import Invoke
 from everydevice.checks.trial import Trial
@@ -17,7 +18,8 @@ from everydevice.samples.layouts import CONTIGUOUS, Layout, lay_out
 
 _PLAIN = "the plain form"
 _NO_OUT = re.compile(
-    r"unexpected keyword|invalid combination|Unknown keyword|takes no keyword|failed to match any schema|incompatible function arg|expected at most"
+    r"unexpected keyword|invalid combination|Unknown keyword|takes no keyword"
+    r"|failed to match any schema|incompatible function arg|expected at most"
 )
 
 
@@ -83,8 +85,8 @@ def _into(trial: Trial, targets: Mapping[str, Tensor], tensors: list[Tensor]) ->
 
 
 def _same(trial: Trial, returned: Values, targets: Mapping[str, Tensor], plain: Values) -> None:
-    compare = trial.resembles if trial.subject.is_random(trial.sample) else trial.agree
-    compare(dict(targets), plain, _PLAIN)
+    compare = resembles if trial.subject.is_random(trial.sample) else agree
+    compare(trial, dict(targets), plain, _PLAIN)
     for label, target in targets.items():
         value = returned.get(label)
         if isinstance(value, Tensor) and target.numel() and value.data_ptr() != target.data_ptr():

@@ -5,6 +5,7 @@ import time
 from torch import Tensor
 
 from everydevice.checks.calls import Values, on_host
+from everydevice.checks.comparisons import agree, expect
 from everydevice.checks.trial import Trial
 from everydevice.model.cases import Kind
 from everydevice.samples.layouts import changed_elements, is_expanded
@@ -20,7 +21,7 @@ def repeat(trial: Trial) -> None:
     with trial.variant(None, "the same inputs again"):
         deadline = time.monotonic() + _SECONDS
         for count in range(_MOST_CALLS):
-            trial.agree(trial.call(), first, _FIRST)
+            agree(trial, trial.call(), first, _FIRST)
             if trial.log.findings or (count > 1 and time.monotonic() > deadline):
                 break
     if trial.subject.is_random(trial.sample):
@@ -43,8 +44,8 @@ def _interleaved(trial: Trial, other: Trial, held: Values, first: Values) -> Non
     for label in dict.fromkeys(_differing(held, first) + _differing(latest, kept)):
         trial.fail(Kind.WRONG_VALUE, label, "an earlier result was overwritten by a later call", error=1)
     if not _differing(between, first) and other.oracle.has_reference:
-        other.expect(between, other.oracle)  # it may be the first call's, from a cache
-    trial.agree(trial.call(), first, _FIRST)
+        expect(other, between, other.oracle)  # it may be the first call's, from a cache
+    agree(trial, trial.call(), first, _FIRST)
 
 
 def _refilled(trial: Trial, other: Trial) -> None:
@@ -57,7 +58,7 @@ def _refilled(trial: Trial, other: Trial) -> None:
     trial.call(tensors)
     for tensor, slot in zip(tensors, other.sample.slots, strict=True):
         tensor.copy_(slot.values)
-    other.agree(other.call(tensors), due, "a call on new tensors")
+    agree(other, other.call(tensors), due, "a call on new tensors")
 
 
 def _backward(trial: Trial, other: Trial | None, first: Values) -> None:
@@ -65,13 +66,13 @@ def _backward(trial: Trial, other: Trial | None, first: Values) -> None:
     assert due is not None
     with trial.variant(None, "inputs that require gradients"):
         forward = trial.forward()
-        trial.agree(forward.values, first, "the call without gradients")
+        agree(trial, forward.values, first, "the call without gradients")
     with trial.variant(None, "another forward between the forward and its backward"):
         forward = trial.forward()
         if other and other.plain_gradients is not None:
             other.forward()
         held = trial.backward(forward)
-        trial.agree(held, due, "the first backward", forward)
+        agree(trial, held, due, "the first backward", forward)
         kept = trial.bench.snapshot(held)
         if other and other.plain_gradients is not None:
             other.backward(other.forward())
@@ -82,7 +83,7 @@ def _backward(trial: Trial, other: Trial | None, first: Values) -> None:
     with trial.variant(None, "a second backward through the same graph", may_refuse=True):
         forward = trial.forward()
         trial.backward(forward, keep=True)
-        trial.agree(trial.backward(forward), due, "the first backward", forward)
+        agree(trial, trial.backward(forward), due, "the first backward", forward)
 
 
 def _draws_anew(trial: Trial, first: Values) -> None:

@@ -1,4 +1,4 @@
-"""Gradients against finite differences of the subject's own forward, along one random direction for each input."""
+"""Gradients against finite differences of the subject's own forward, along random directions."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -128,7 +128,7 @@ class _Probe:
         for finer, slope in pairwise(slopes):
             if abs(finer.gap - slope.gap) + slope.noise < 0.2 * abs(slope.gap):
                 label = GRAD + self._trial.sample.slots[index].name
-                detail = f"along a random direction its slope is {slope.claimed:.6g}, the forward's {slope.seen:.6g}"
+                detail = f"its slope in a random direction is {slope.claimed:.6g}, not {slope.seen:.6g}"
                 error = abs(slope.gap) / max(abs(slope.seen), abs(slope.claimed))
                 self._trial.fail(
                     Kind.WRONG_VALUE, label, "differs from finite differences", detail, error=error

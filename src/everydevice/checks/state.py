@@ -1,6 +1,7 @@
 """`state`: a module's copies and conversions carry everything that its results depend on."""
 
 from everydevice.checks.bench import SubjectRaised
+from everydevice.checks.comparisons import agree
 from everydevice.checks.judging import shape_differences
 from everydevice.checks.subject import RoundTrip
 from everydevice.checks.trial import Trial
@@ -24,6 +25,6 @@ def _compare(trial: Trial, trip: RoundTrip) -> None:
         return
     values = trial.call(invoke=trip.copy)
     if trip.values:
-        trial.agree(values, due, "the original")
+        agree(trial, values, due, "the original")
     else:
         trial.report_all(shape_differences(values, due, "the original", dtypes=True))

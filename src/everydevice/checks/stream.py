@@ -1,4 +1,4 @@
-"""`stream`: on a GPU, a side stream, graph replay and a device that is not current give the same result; no leak."""
+"""`stream`: a side stream, graph replay and a GPU that is not current change nothing, and nothing leaks."""
 
 import gc
 from collections.abc import Sequence
@@ -9,6 +9,7 @@ from torch import Tensor
 
 from everydevice.checks.bench import SubjectRaised
 from everydevice.checks.calls import labelled
+from everydevice.checks.comparisons import agree
 from everydevice.checks.trial import Trial
 from everydevice.model.cases import Kind
 from everydevice.samples.layouts import copy_to, is_expanded
@@ -60,7 +61,7 @@ def _side_stream(trial: Trial, module: Any) -> None:
             busy.add_(1)
         _fill(tensors, ready)
         values = trial.call(tensors)
-    trial.agree(values, trial.plain, _PLAIN)
+    agree(trial, values, trial.plain, _PLAIN)
 
 
 def _replay(trial: Trial, module: Any, graph: Any) -> None:
@@ -76,7 +77,7 @@ def _replay(trial: Trial, module: Any, graph: Any) -> None:
         return
     _fill(tensors, ready)
     trial.bench.guarded(graph.replay)
-    trial.agree(labelled(returned, sample, tensors, trial.bench.mutated(sample)), trial.plain, _PLAIN)
+    agree(trial, labelled(returned, sample, tensors, trial.bench.mutated(sample)), trial.plain, _PLAIN)
 
 
 def _other_device(trial: Trial, module: Any) -> None:
@@ -93,7 +94,7 @@ def _other_device(trial: Trial, module: Any) -> None:
         if isinstance(value, Tensor) and value.device != other:
             trial.fail(Kind.WRONG_METADATA, label, f"is on {value.device}, but the inputs are on {other}")
     if not trial.subject.is_random(sample):
-        trial.agree(values, trial.plain, "the call on the current device")
+        agree(trial, values, trial.plain, "the call on the current device")
 
 
 def _leak(trial: Trial, module: Any) -> None:

@@ -23,7 +23,7 @@ class Observed(TorchDispatchMode):
 
     def __init__(self, observer: Observer, *, enter: str | None = None) -> None:
         """With `enter`, a device type, it also sees what users' registered ops call on that device."""
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self._observer = observer
         self._key = enter and _C._dispatch_key_parse(_C._dispatch_key_for_device(enter))
 

@@ -1,4 +1,4 @@
-"""One sample under one check: the calls and comparisons that checks are written in."""
+"""One sample under one check: the calls that checks are written in, and the log of what they find."""
 
 from __future__ import annotations
 
@@ -8,10 +8,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
 
 import msgspec
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -23,30 +21,18 @@ from everydevice.checks.calls import (
     as_tensor,
     backward,
     differentiable_labels,
-    on_host,
     tracked,
 )
 from everydevice.checks.findings import Finding, raised
 from everydevice.checks.judging import (
     Difference,
     aligned,
-    dtype_difference,
-    due_dtype,
-    judge_value,
-    shape_differences,
-    standard_for,
-    value_difference,
-    wrong_metadata,
 )
 from everydevice.checks.oracle import NoGradient, Oracle, OutOfDomain, Question
 from everydevice.checks.subject import Invoke
-from everydevice.compare.mismatch import UNBOUNDED
-from everydevice.compare.rule import judge
 from everydevice.model.cases import Failure, Kind
-from everydevice.samples.layouts import changed_elements
 from everydevice.samples.sample import Sample, seed_from
 
-_LARGE = 5000
 _NO_BACKWARD = re.compile(
     r"no autograd formula|must implement either the backward|autograd kernel was not registered"
     r"|don't support automatic differentiation|Can't call numpy\(\) on Tensor that requires grad"
@@ -216,124 +202,13 @@ class Trial:
         except (NotApplicable, SubjectRaised):
             return None
 
-    # Comparisons
-
-    def expect(self, values: Values, oracle: Oracle, *, dtypes: bool = True) -> None:
-        """The values are the oracle's."""
-        values = aligned(values, oracle.exact)
-        if self.report_all(shape_differences(values, oracle.exact, "the reference")):
-            return
-        host = self.bench.snapshot(values) if self.device.is_accelerator else values
-        for label, value in values.items():
-            if isinstance(value, Tensor) and self.report_all(self._metadata(label, value, oracle, dtypes)):
-                continue
-            if self.device.holds_values and oracle.is_independent and not self.subject.is_random(self.sample):
-                self._take(self._judge(label, host[label], oracle))
-
-    def _metadata(self, label: str, value: Tensor, oracle: Oracle, dtypes: bool) -> Iterator[Difference]:
-        due = oracle.exact[label]
-        if not isinstance(due, Tensor):
-            return
-        if value.device != self.device.torch_device:
-            yield wrong_metadata(
-                label, f"is on {value.device}, but the inputs are on {self.device.torch_device}"
-            )
-        if dtypes and (key := (label, due.dtype, value.dtype)) not in self.bench.verified_dtypes:
-            dtype = due_dtype(label, value.dtype, self.sample, oracle)
-            if dtype is value.dtype:
-                self.bench.verified_dtypes.add(key)
-            else:
-                yield dtype_difference(label, value.dtype, dtype, "the reference")
-
-    def agree(
-        self,
-        values: Values,
-        baseline: Values,
-        source: str,
-        forward: Forward | None = None,
-        cotangents: Mapping[str, Tensor] | None = None,
-    ) -> None:
-        """The values are those of another run, to within a different order of summation.
-
-        For gradients, give the `forward` that they are of.
-        """
-        if self.report_all(shape_differences(values, baseline, source, dtypes=True)):
-            return
-        doubtful = {}
-        for label, value in (self.bench.snapshot(values) if self.device.is_accelerator else values).items():
-            runs = [as_tensor(on_host(value)), as_tensor(baseline[label])]
-            present = next((run for run in runs if run is not None), None)
-            if present is None:
-                continue
-            tensor, due = (
-                torch.zeros_like(present) if run is None else run for run in runs
-            )  # None is a gradient of 0
-            if not len(changed_elements(tensor, due)):
-                self.saw({label: due})
-                continue
-            arrays = as_array(tensor), as_array(due)
-            verdict = judge(*arrays, standard_for(label, tensor, self.sample, self.subject))
-            if verdict.wrong is None:
-                self._take(not verdict.vacuous)
-            else:
-                doubtful[label] = tensor, due, value_difference(label, *arrays, verdict, source)
-        if doubtful:
-            self._settle(
-                doubtful, self.gradient_oracle(forward, cotangents) if forward else self.oracle, values
-            )
-
-    def resembles(self, values: Values, baseline: Values, source: str) -> None:
-        """For draws that may differ: the same shapes, and no NaN read from a gap."""
-        if self.report_all(shape_differences(values, baseline, source)):
-            return
-        for label, value in values.items():
-            if (
-                isinstance(value, Tensor)
-                and np.isnan(as_array(value)).any() > np.isnan(as_array(baseline[label])).any()
-            ):
-                self.fail(
-                    Kind.WRONG_VALUE, label, f"holds NaN, but that of {source} does not", error=UNBOUNDED
-                )
-        self.saw(values)
-
-    def _settle(
-        self, doubtful: Mapping[str, tuple[Tensor, Tensor, Difference]], oracle: Oracle, values: Values
-    ) -> None:
-        """Two runs differ. That is a fault unless both are as right as rounding lets any be."""
-        labels = {own: label for label, own in aligned({k: k for k in values}, oracle.exact).items()}
-        can_tell = not self.subject.is_random(self.sample) and oracle.is_repeatable
-        for own, (*runs, difference) in doubtful.items():
-            due = as_tensor(oracle.exact.get(labels.get(own, "")))
-            if not can_tell or due is None or due.shape != runs[0].shape:
-                self.report(difference)
-                continue
-            for run in runs:
-                outcome = self._judge(labels[own], run, oracle)
-                self._take(difference if isinstance(outcome, Difference) else outcome)
-                if isinstance(outcome, Difference):
-                    break
-
-    def _judge(self, label: str, value: Any, oracle: Oracle) -> Difference | bool:
-        # A large sample is slow to rule out noise on, and adds little once its kind has failed.
-        is_repeat = (
-            label,
-            self.log.kind or self.sample.kind,
-        ) in self.log.failed and self.sample.elements > _LARGE
-        return judge_value(label, value, self.sample, self.subject, oracle, 2 if is_repeat else None)
-
-    def _take(self, outcome: Difference | bool) -> None:
-        if isinstance(outcome, Difference):
-            self.report(outcome)
-        else:
-            self.log.informative |= outcome
+    # Reporting
 
     def saw(self, values: Values) -> None:
-        """A property other than the values was checked on this result, which counts unless it is all zeros."""
+        """Something was checked of this result, which counts unless the result is all zeros."""
         if not self.log.informative:
             tensors = (as_tensor(value) for value in values.values())
             self.log.informative = any(t is not None and (t.is_meta or as_array(t).any()) for t in tensors)
-
-    # Reporting
 
     def report_all(self, differences: Iterator[Difference]) -> bool:
         found = list(differences)

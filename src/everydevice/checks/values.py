@@ -3,6 +3,7 @@
 from everydevice.checks import distribution, slopes
 from everydevice.checks.bench import NotApplicable
 from everydevice.checks.calls import differentiable_labels
+from everydevice.checks.comparisons import expect
 from everydevice.checks.trial import Forward, Trial
 from everydevice.model.cases import Kind
 
@@ -10,7 +11,7 @@ from everydevice.model.cases import Kind
 def reference(trial: Trial) -> None:
     values = trial.first_call()
     oracle = trial.oracle
-    trial.expect(values, oracle)
+    expect(trial, values, oracle)
     if not oracle.has_reference and not trial.subject.trusts_itself:
         trial.log.notes["no reference: values are compared across devices and dtypes only"] = None
     if not oracle.is_independent:
@@ -18,13 +19,15 @@ def reference(trial: Trial) -> None:
     elif trial.subject.is_random(trial.sample):
         trial.log.notes["random: only metadata and the distribution's moments are compared"] = None
         if not trial.log.findings:
-            distribution.compare(trial)
+            distribution.compare(trial, values)
 
 
 def gradient(trial: Trial) -> None:
     sample = trial.sample
     if trial.subject.differentiable is False or not trial.wanted:
         trial.forward()  # raises, with the reason
+    if sample.kind == "huge":  # products of such values saturate, and leave a backward only its rounding
+        return
     if sample.kind == "nan" or not trial.oracle.is_finite:
         trial.log.left_out["whose results hold NaN or inf, where gradients are not defined"] += 1
         return
@@ -54,7 +57,7 @@ def _reaches_outputs(trial: Trial, forward: Forward) -> bool:
 def _judge(trial: Trial, forward: Forward) -> None:
     gradients = trial.backward(forward)
     oracle = trial.gradient_oracle(forward)
-    trial.expect(gradients, oracle, dtypes=False)
+    expect(trial, gradients, oracle, dtypes=False)
     is_random = trial.subject.is_random(trial.sample)
     if is_random or not (
         oracle.has_reference or (trial.subject.trusts_itself and trial.device.name != "cpu")

@@ -1,8 +1,10 @@
-"""How far one size may grow. Costs are measured at smaller sizes and extrapolated, as attention is quadratic."""
+"""How far one size may grow. Costs are extrapolated from smaller sizes, as attention is quadratic."""
 
 import math
 from collections.abc import Callable
 from functools import cache
+
+from everydevice.samples.sizes import LONG
 
 # Of the largest tensor, intermediates included: 160 MB in float64. The peak is several of them.
 MOST_ELEMENTS = 20_000_000
@@ -42,7 +44,7 @@ class Growth:
         last = max(self._times)
         seconds, earlier = time(last), max((n for n in self._times if 2 * n <= last), default=None)
         if earlier is None or seconds < _TIMER_NOISE:
-            return seconds * size / last
+            return seconds * min(size / last, math.inf if size > LONG else 4)  # a tiny call is all overhead
         estimate = _extrapolated((earlier, time(earlier)), (last, seconds), size, least_power=1)
         # The budget is there to reach a launch limit. What grows faster than its size never will.
         is_superlinear = estimate > seconds * (size / last) ** 1.6

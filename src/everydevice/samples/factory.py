@@ -78,7 +78,7 @@ class Factory:
         """The value of a named size in this sample."""
         if not isinstance(name, str) or not name.isidentifier():
             raise UsageError(
-                f"{name!r} is not a size's name. Write a name such as 'n', and compute others as 2 * t.size('n')."
+                f"{name!r} is not a size's name, as 'n' is. Compute a size as in 2 * t.size('n')."
             )
         return self._size_of(name)
 

@@ -115,7 +115,7 @@ class Placed:
         geometry = self.tensor.shape, self.tensor.stride(), self.tensor.storage_offset()
         if not is_expanded(self.tensor):
             now.as_strided(*geometry).copy_(self.pristine.as_strided(*geometry))
-        return changed_elements(now, self.pristine) - self.tensor.storage_offset()
+        return changed_elements(now, self.pristine) - int(self.tensor.storage_offset())
 
 
 def lay_out(

@@ -70,7 +70,7 @@ class Sample:
         """A line for each argument, as laid out in `tensors`."""
         shown = [slot.values for slot in self.slots] if tensors is None else tensors
         lines = [f"{slot.name}: {describe_tensor(t)}" for slot, t in zip(self.slots, shown, strict=True)]
-        for position, argument in (*enumerate(self.call.args), *self.call.kwargs.items()):
+        for position, argument in self.call.items():
             if not any(isinstance(leaf, _Hole) for _, leaf in leaves(argument, "")):
                 label = f"args[{position}]" if isinstance(position, int) else position
                 lines.append(f"{label}: {argument!r:.100}")
@@ -140,7 +140,7 @@ def slotted(
     """Take the tensors out of a call. One passed twice stays one tensor."""
     slots: list[Slot] = []
     holes: dict[int, _Hole] = {}
-    for position, argument in (*enumerate(call.args), *call.kwargs.items()):
+    for position, argument in call.items():
         if isinstance(position, str):
             label = position
         else:

@@ -113,6 +113,16 @@ class Sizes:
         return not isinstance(self.declared.get(name, SizeRange()), SizeRange)
 
 
+class Improvised(dict[str, int]):
+    """Gives each name an allowed size as it is first asked for, each `step` above the one before."""
+
+    def __init__(self, declared: Declared, first: int, step: int = 0) -> None:
+        self._sizes, self._first, self._step = Sizes((), None, declared, frozenset()), first, step
+
+    def __missing__(self, name: str) -> int:
+        return self.setdefault(name, self._sizes.nearest(name, self._first + self._step * len(self)))
+
+
 def checked_sizes(sizes: object) -> Declared:
     if not isinstance(sizes, Mapping):
         raise UsageError(

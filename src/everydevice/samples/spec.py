@@ -12,6 +12,9 @@ class Call:
     args: tuple[Any, ...]
     kwargs: Mapping[str, Any]
 
+    def items(self) -> list[tuple[int | str, Any]]:
+        return [*enumerate(self.args), *self.kwargs.items()]
+
 
 def call(*args: Any, **kwargs: Any) -> Call:
     """Arguments with keywords, for `inputs` to return."""

@@ -7,18 +7,18 @@ from functools import cached_property, partial
 
 import torch
 
-from everydevice.errors import UsageError, unknown
+from everydevice.errors import unknown
 from everydevice.samples.budget import DEFAULT_SECONDS, Growth
 from everydevice.samples.factory import Factory, Inputs
 from everydevice.samples.recipes import Builder, InputsRaised, Recipe
 from everydevice.samples.sample import Breadth, LeftOut, Sample, Scout
-from everydevice.samples.sizes import LONG, SHRUNK, SWEEP, TAILS, Declared, Sizes
+from everydevice.samples.sizes import LONG, SHRUNK, SWEEP, TAILS, Declared, Improvised, Sizes
 from everydevice.samples.values import DISTRIBUTIONS, EXTREME, NAN_TURNS, ORDINARY
 
 _KEPT_ELEMENTS = (
     20_000  # smaller samples are kept, with their reference results, for the suite's other checks
 )
-# Long sizes are also tried with these values: a long sum of one sign, and a tail that a padding of 0 would win.
+# Long sizes are also tried with these values: sums of one sign, and tails that a padding of 0 would spoil.
 _LONG_VALUES = {257: ("negative",), 1025: ("shifted",), 5000: ("positive", "negative"), 66001: ("positive",)}
 _PERIOD = 251  # a prime, so that an index that wraps at a power of two lands on other values
 
@@ -112,25 +112,18 @@ class _Variant:
     def _discover(self) -> tuple[Sizes, Factory]:
         """Call `inputs` once to learn its sizes' names."""
         for wanted in (16, 64):
-            seen: dict[str, int] = {}
-            sizes = Sizes((), None, self._declaration.sizes, frozenset())
-
-            def size_of(
-                name: str,
-                seen: dict[str, int] = seen,
-                pick: Callable[[str], int] = partial(sizes.nearest, wanted=wanted),
-            ) -> int:
-                return seen.setdefault(name, pick(name))
-
+            seen = Improvised(self._declaration.sizes, wanted)
             try:
-                sample, factory = self._builder.build(Recipe(self._label), "base", size_of)
+                sample, factory = self._builder.build(Recipe(self._label), "base", seen.__getitem__)
                 break
             except InputsRaised:
                 if wanted == 64 or not seen:
                     raise
         shapes = [made.dims for made in factory.made.values() if made.number is not None] or [()]
         last = [dim for dim in shapes[0] if isinstance(dim, str)] or list(seen)
-        sizes = Sizes(tuple(seen), last[-1] if last else None, sizes.declared, frozenset(factory.never_empty))
+        sizes = Sizes(
+            tuple(seen), last[-1] if last else None, self._declaration.sizes, frozenset(factory.never_empty)
+        )
         if factory.has_given:  # what a given tensor is built from must not be swept either
             returned = {slot.values.data_ptr() for slot in sample.slots}
             made = factory.made.values()

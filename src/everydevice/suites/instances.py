@@ -208,6 +208,6 @@ def state_places(module: nn.Module, sample: Sample) -> dict[str, int]:
     if list(own.values()) == list(shapes.values()):
         return dict(zip(own, indices.values(), strict=True))
     raise UsageError(
-        f"module_suite: the reference cannot share the module's weights. It has {own}, and the module {shapes}."
+        f"module_suite: the reference cannot share the module's weights: it has {own}, not {shapes}."
         " Give them the same names, or write the reference as a function: lambda module, x: ..."
     )

@@ -18,7 +18,7 @@ from everydevice.samples.factory import Inputs
 from everydevice.samples.layouts import LAYOUT_NAMES
 from everydevice.samples.recipes import Builder, Recipe
 from everydevice.samples.sample import Sample, Slot, dtype_name
-from everydevice.samples.sizes import Sizes, checked_sizes
+from everydevice.samples.sizes import Improvised, checked_sizes
 from everydevice.samples.spec import SizeRange
 from everydevice.samples.sweep import Declaration, Sweep
 from everydevice.suites.suite import Suite
@@ -257,15 +257,8 @@ class Declared:
 
         def refusals(dtype: torch.dtype, seed: int) -> Iterator[Refusal]:
             for number, invalid in enumerate(invalids):
-                seen: dict[str, int] = {}
-                sizes = Sizes((), None, self._sizes, frozenset())
-                sample, _ = Builder(invalid.inputs, self._names, dtype, seed).build(
-                    Recipe(""),
-                    "declared",
-                    lambda name, seen=seen, sizes=sizes: seen.setdefault(
-                        name, sizes.nearest(name, 6 + 4 * len(seen))
-                    ),  # type: ignore[misc]
-                )
+                builder = Builder(invalid.inputs, self._names, dtype, seed)
+                sample, _ = builder.build(Recipe(""), "declared", Improvised(self._sizes, 6, 4).__getitem__)
                 yield Refusal(replace(finish(sample), name=f"errors{number}"), invalid.raises, invalid.match)
 
         return refusals

@@ -85,7 +85,7 @@ def _is_autograd_function(op: Any) -> bool:
 def _function(op: Any, role: str) -> Callable[..., Any]:
     if isinstance(op, torch.nn.Module) and any(True for _ in op.parameters()):
         raise UsageError(
-            f"op_suite: the {role} is a module with parameters. Use module_suite, which moves and checks them."
+            f"op_suite: the {role} has parameters. Use module_suite, which moves and checks them."
         )
     if not callable(op):
         raise UsageError(f"op_suite: the {role} must be a function, not {op!r}.")

@@ -64,7 +64,7 @@ def round_trips(sample: Sample, *, is_random: bool) -> Iterator[RoundTrip]:
         original = _invoke(_if_picklable) if kind == "pickle" else trained
         yield RoundTrip(
             kind, description, original, _invoke(lambda s, step=step: s.call(step(s, s.trained())))
-        )  # type: ignore[misc]
+        )
     plain = _invoke(lambda scene: scene.call(scene.load(scene.new())))
     if not is_training(sample):
         yield RoundTrip(
@@ -84,7 +84,7 @@ def round_trips(sample: Sample, *, is_random: bool) -> Iterator[RoundTrip]:
             )
             carried, left = (
                 _invoke(lambda s, c=carry, t=target: _with_strays(s, t, carry=c)) for carry in (True, False)
-            )  # type: ignore[misc]
+            )
             yield RoundTrip("to", description, carried, left, values=False)
 
 
@@ -110,7 +110,7 @@ def _through_pickle(scene: _Scene, module: nn.Module) -> nn.Module:
 
 
 def _if_picklable(scene: _Scene) -> Any:
-    """A class defined in a function cannot be pickled, and torch refuses a parametrized one, whatever they hold."""
+    """A local or parametrized class cannot be pickled, whatever it holds."""
     module = scene.trained()
     for part in module.modules():
         pickle.dumps(type(part))

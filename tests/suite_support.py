@@ -1,0 +1,28 @@
+"""Runs a suite's checks in this process, as the plugin does, for tests that try hundreds of kernels."""
+
+import torch
+
+from everydevice.backends.registry import get_device
+from everydevice.checks.bench import Bench
+from everydevice.checks.driver import run_check
+
+
+def reports(test, *, device="cpu", seed=0, checks=None):
+    """Each case's report, by (check, dtype)."""
+    marks = {mark.name: mark.args for mark in test.pytestmark}
+    (suite,) = marks["ed_suite"]
+    found = {}
+    for name in marks["ed_dtypes"]:
+        bench = Bench(suite.subject, get_device(device), getattr(torch, name), seed)
+        for check in suite.checks_for(bench.device, bench.dtype):
+            if checks is None or check in checks:
+                found[check, name] = run_check(bench, check)
+    return found
+
+
+def failures(found):
+    return "\n\n".join(f"{case}: {report.failure()}" for case, report in found.items() if report.findings)
+
+
+def failing_checks(found):
+    return {check for (check, _), report in found.items() if report.findings}
