@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Generator
 from typing import TYPE_CHECKING
 
 import pytest
 
+from everydevice.errors import UsageError
 from everydevice.model.cases import CaseFailure, Outcome
+from everydevice.model.failures import failure_of
 from everydevice.model.ids import bare_id
 from everydevice.plugin import expectations, matrix
 from everydevice.plugin.evidence import EXTRA
+from everydevice.plugin.refusals import refuse
 from everydevice.plugin.rerun import rerun_command
 from everydevice.plugin.stash import KEY, SETTINGS
 
@@ -41,10 +45,34 @@ class _Suites:
     def __init__(self, config: pytest.Config) -> None:
         self._config, self._settings = config, config.stash[SETTINGS]
         self._latest: tuple[object, Bench] | None = None
+        self._refused: dict[tuple[str, str], str] = {}  # by suite and message, the case that showed it
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> Generator[None]:
+        """A suite's default dtype gives way to `ed.dtypes` on it, its class or its module."""
+        test = metafunc.definition
+        marks = list(test.iter_markers("ed_dtypes"))
+        if len(marks) > 1:
+            test.own_markers[:] = [
+                m for m in test.own_markers if not (m in marks and m.kwargs.get("is_default"))
+            ]
+        return (yield)
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
+        """Not earlier, as importing a test module may register the mode's backend."""
+        if self._settings.mode == "eager":
+            return
+        from everydevice.suites.compiling import check_mode
+
+        keys = (item.stash[KEY] for item in items if KEY in item.stash)
+        try:
+            check_mode(self._settings.mode, {key.device for key in keys if key.check and key.device})
+        except UsageError as error:
+            refuse(self._config, str(error))
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_pyfunc_call(self, pyfuncitem: pytest.Function) -> bool | None:
-        __tracebackhide__ = True
         key = pyfuncitem.stash.get(KEY, None)
         mark = pyfuncitem.get_closest_marker("ed_suite") if key and key.check else None
         if key is None or key.check is None or mark is None:
@@ -52,27 +80,41 @@ class _Suites:
         from everydevice.checks.driver import run_check
 
         skipped = expectations.skipped_samples(pyfuncitem)
-        bench = self._bench(pyfuncitem, mark.args[0])
-        self._conclude(
-            pyfuncitem, run_check(bench, key.check, only=self._settings.sample, skipped_kinds=skipped)
-        )
-        return True
+        name = bare_id(key.id, key.device, key.dtype, key.check)
+        try:
+            bench = self._bench(pyfuncitem, mark.args[0], name)
+            report = run_check(bench, key.check, only=self._settings.sample, skipped_kinds=skipped)
+        except UsageError as error:
+            refusal = self._refusal(pyfuncitem, name, error)
+        else:
+            self._conclude(pyfuncitem, report)
+            return True
+        raise refusal  # out here, so that pytest does not print the error as its context too
 
-    def _bench(self, item: pytest.Function, suite: Suite) -> Bench:
+    def _refusal(self, item: pytest.Function, suite: str, error: UsageError) -> BaseException:
+        """A mistake in the suite itself fails the first case that meets it, and is not printed again."""
+        from everydevice.checks.findings import raised
+
+        first = self._refused.setdefault((suite, str(error)), item.name)
+        if first != item.name:
+            return skip_at_item(f"not run, for the mistake that {first} fails with")
+        frames = raised(error.__cause__)[1] if error.__cause__ else []
+        text = "\n  ".join([f"UsageError: {error}", *frames])
+        return SuiteFailure(CaseFailure(text, [failure_of(error)]))
+
+    def _bench(self, item: pytest.Function, suite: Suite, name: str) -> Bench:
         """A suite's checks follow each other, and share their samples and reference results."""
         from everydevice.checks.bench import Bench
         from everydevice.samples.sample import seed_from
 
         key, device = item.stash[KEY], matrix.device_of(item)
         assert device is not None
-        identity = (suite, device, key.dtype)
-        mode = self._settings.mode
+        # Every check and device sees the same values, so that their results can be compared.
+        seed = seed_from(self._settings.seed, name.partition("::")[2], key.dtype)
+        identity, mode = (suite, device, seed), self._settings.mode
         if self._latest is None or self._latest[0] != identity or mode != "eager":
-            # Every check and device sees the same values, so that their results can be compared.
-            name = bare_id(key.id, key.device, key.dtype, key.check).partition("::")[2]
             subject = suite.subject if mode == "eager" else suite.compiled(mode)
             dtype = item.callspec.params["dtype"]
-            seed = seed_from(self._settings.seed, name, key.dtype)
             self._latest = identity, Bench(subject, device, dtype, seed, self._announce)  # type: ignore[arg-type]
         return self._latest[1]
 

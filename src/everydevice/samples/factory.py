@@ -1,7 +1,8 @@
 """`t`, the argument of `inputs`."""
 
-from collections.abc import Callable, Container, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Container, Sequence
+from dataclasses import dataclass, replace
+from numbers import Integral
 from typing import Any
 
 import torch
@@ -25,6 +26,7 @@ class Made:
     grad: bool
     number: int | None = None  # among those drawn by t(...)
     indexes: Dim | None = None
+    is_given: bool = False
 
 
 class Factory:
@@ -40,7 +42,9 @@ class Factory:
         values: str = "normal",
         usual: str = "normal",
         swept: Container[int] | None = None,
+        redrawn: int | None = None,
     ) -> None:
+        """The draw numbered `redrawn` gets other values, which shows what is built from it."""
         self.dtype = dtype
         self.made: dict[int, Made] = {}
         self.never_empty: set[str] = set()
@@ -48,7 +52,7 @@ class Factory:
         self.turns = 0
         self._size_of, self._values, self._usual, self._swept = size_of, values, usual, swept
         self._generator = torch.Generator().manual_seed(seed)
-        self._drawn = 0
+        self._drawn, self._redrawn = 0, redrawn
         self._pinned: set[torch.dtype] = set()
 
     def __call__(
@@ -72,7 +76,10 @@ class Factory:
         draw = Draw(self._shape(flat), own, low, high, self.turns, self._generator)
         self.turns += is_swept
         values = self._values if is_swept else self._usual if follows else "normal"
-        return self._note(Made(drawn(values, draw), flat, grad, number))
+        tensor = drawn(values, draw)
+        if number == self._redrawn:
+            tensor = drawn(values, replace(draw, generator=torch.Generator().manual_seed(number)))
+        return self._note(Made(tensor, flat, grad, number))
 
     def size(self, name: str) -> int:
         """The value of a named size in this sample."""
@@ -87,6 +94,8 @@ class Factory:
         if isinstance(of, str):
             self.never_empty.add(of)
         (bound,) = self._shape((of,))
+        if not bound:
+            raise ValueError("t.index(..., of=0): no index is valid")
         flat = _flat(dims)
         indices = torch.randint(bound, self._shape(flat), generator=self._generator, device="cpu")
         if indices.numel() > 2:
@@ -102,13 +111,16 @@ class Factory:
         own = self._dtype(dtype) or self._following(tensor.dtype)
         wants_grad = tensor.requires_grad if grad is None else grad
         values = tensor.detach().to("cpu", own, copy=True)
-        return self._note(Made(values, tuple(tensor.shape), wants_grad))
+        return self._note(Made(values, tuple(tensor.shape), wants_grad, is_given=True))
 
     def slot(self, name: str, position: int | str, tensor: Tensor) -> Slot:
         made = self.made.get(id(tensor))
         grad = is_inexact(tensor.dtype) and (made is None or made.grad)
         free = made is not None and (made.number is not None or made.indexes is not None)
-        return Slot(name, position, tensor.detach().cpu(), grad, free)
+        # Where `t` gave nothing in the case's dtype, plain tensors take it, or it would go untested.
+        is_plain = made is None and all(other.tensor.dtype is not self.dtype for other in self.made.values())
+        dtype = self._following(tensor.dtype) if is_plain else None
+        return Slot(name, position, tensor.detach().to("cpu", dtype), grad, free)
 
     def _following(self, dtype: torch.dtype) -> torch.dtype:
         if dtype in self._pinned or not is_inexact(dtype) or not is_inexact(self.dtype):
@@ -123,16 +135,20 @@ class Factory:
 
     def _shape(self, dims: Sequence[Dim]) -> tuple[int, ...]:
         for dim in dims:
-            if not isinstance(dim, int | str):
-                raise UsageError(f"a dimension is a number or a size's name, not {dim!r}.")
-        return tuple(dim if isinstance(dim, int) else self.size(dim) for dim in dims)
+            if not isinstance(dim, Integral | str):
+                hint = " Pass values through t.given(...)." * isinstance(dim, Tensor)
+                raise UsageError(f"a dimension is an integer or a size's name, not {dim!r:.60}.{hint}")
+        return tuple(self.size(dim) if isinstance(dim, str) else int(dim) for dim in dims)
 
     @staticmethod
     def _dtype(dtype: torch.dtype | str | None) -> torch.dtype | None:
         if dtype is None or isinstance(dtype, torch.dtype):
             return dtype
-        names: Mapping[str, torch.dtype] = vars(torch)
-        return names[expand_dtypes(dtype, where="t(dtype=...)")[0]]
+        names = expand_dtypes(dtype, where="t(dtype=...)")
+        if len(names) != 1:
+            raise UsageError(f"t(dtype={dtype!r}): name one dtype.")
+        named: torch.dtype = getattr(torch, names[0])
+        return named
 
 
 def _flat(dims: Sequence[Dim | Sequence[Dim]]) -> tuple[Dim, ...]:

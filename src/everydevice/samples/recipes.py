@@ -2,7 +2,7 @@
 
 import random
 import re
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -66,22 +66,23 @@ class Builder:
     seed: int
     usual: str = "normal"  # for tensors that the value sweep leaves alone
     swept: Container[int] | None = None
+    redrawn: int | None = None
 
     def build(
         self, recipe: Recipe, kind: str, size_of: Callable[[str], int] | None = None
     ) -> tuple[Sample, Factory]:
         seed = seed_from(self.seed, recipe.name)
         size_of = size_of or recipe.sizes.__getitem__
-        factory = Factory(self.dtype, seed, size_of, recipe.values, self.usual, self.swept)
+        factory = Factory(self.dtype, seed, size_of, recipe.values, self.usual, self.swept, self.redrawn)
         reseed(seed)  # `inputs` may draw for itself
         try:
-            returned = self.inputs(factory)
+            returned = _as_call(self.inputs(factory))
         except UsageError:
             raise
         except Exception as error:
             where = f" on {recipe.name}" * bool(recipe.sizes)
             raise InputsRaised(f"`inputs` raised{where}: {type(error).__name__}: {error}") from error
-        call, slots = slotted(_as_call(returned), self.argument_names, factory.slot)
+        call, slots = slotted(returned, self.argument_names, factory.slot)
         description = DISTRIBUTIONS[recipe.values].description
         return Sample(recipe.name, kind, self.dtype, seed, call, slots, description, recipe.variant), factory
 
@@ -98,4 +99,4 @@ def _as_call(returned: Any) -> Call:
         return returned
     if isinstance(returned, dict):
         return Call((), returned)
-    return Call(tuple(returned) if isinstance(returned, tuple | list) else (returned,), {})
+    return Call(tuple(returned) if isinstance(returned, tuple | list | Iterator) else (returned,), {})

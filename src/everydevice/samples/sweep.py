@@ -10,6 +10,7 @@ import torch
 from everydevice.errors import unknown
 from everydevice.samples.budget import DEFAULT_SECONDS, Growth
 from everydevice.samples.factory import Factory, Inputs
+from everydevice.samples.layouts import changed_elements
 from everydevice.samples.recipes import Builder, InputsRaised, Recipe
 from everydevice.samples.sample import Breadth, LeftOut, Sample, Scout
 from everydevice.samples.sizes import LONG, SHRUNK, SWEEP, TAILS, Declared, Improvised, Sizes
@@ -33,6 +34,7 @@ class Declaration:
     extremes: bool = False
     seconds: float = DEFAULT_SECONDS
     finish: Callable[[Sample], Sample] = lambda sample: sample
+    check: Callable[[Sequence[Sample]], None] = lambda samples: None  # given one of each variant
 
 
 class Sweep:
@@ -46,6 +48,7 @@ class Sweep:
         for name in declaration.sizes:
             if name not in names:
                 raise unknown("size", name, names, where="`sizes` names what `inputs` does not use")
+        declaration.check([declaration.finish(variant.example) for variant in self._variants.values()])
 
     def samples(self, breadth: Breadth) -> Iterator[Sample | LeftOut]:
         for variant in self._variants.values():
@@ -106,10 +109,10 @@ class _Variant:
         self._builder = Builder(declaration.inputs[label], declaration.argument_names, dtype, seed)
         self._kept: dict[str, Sample] = {}
         self._largest: dict[str, int] = {}
-        self.sizes, self._first = self._discover()
+        self.sizes, self.example, self._first = self._discover()
         self.multiple = 1
 
-    def _discover(self) -> tuple[Sizes, Factory]:
+    def _discover(self) -> tuple[Sizes, Sample, Factory]:
         """Call `inputs` once to learn its sizes' names."""
         for wanted in (16, 64):
             seen = Improvised(self._declaration.sizes, wanted)
@@ -125,11 +128,21 @@ class _Variant:
             tuple(seen), last[-1] if last else None, self._declaration.sizes, frozenset(factory.never_empty)
         )
         if factory.has_given:  # what a given tensor is built from must not be swept either
-            returned = {slot.values.data_ptr() for slot in sample.slots}
-            made = factory.made.values()
-            swept = {m.number for m in made if m.number is not None and m.tensor.data_ptr() in returned}
+            draws = [made.number for made in factory.made.values() if made.number is not None]
+            swept = {n for n in draws if not self._feeds_given(n, seen.__getitem__, factory)}
             self._builder = replace(self._builder, swept=swept)
-        return sizes, factory
+        return sizes, sample, factory
+
+    def _feeds_given(self, number: int, size_of: Callable[[str], int], first: Factory) -> bool:
+        try:
+            _, second = replace(self._builder, redrawn=number).build(Recipe(self._label), "base", size_of)
+        except InputsRaised:
+            return True
+        before, after = ([m.tensor for m in f.made.values() if m.is_given] for f in (first, second))
+        return any(
+            a.shape != b.shape or a.layout is not torch.strided or len(changed_elements(a, b))
+            for a, b in zip(before, after, strict=False)
+        )
 
     @cached_property
     def base(self) -> Recipe:

@@ -1,6 +1,6 @@
 """Subjects under `torch.compile`, for `--ed-mode`."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -8,17 +8,26 @@ import torch
 
 from everydevice.checks import torch_private
 from everydevice.checks.subject import Invoke, Subject
-from everydevice.errors import unknown
+from everydevice.errors import UsageError, unknown
 from everydevice.samples.nest import leaves
+
+_NO_INDUCTOR = ("sim", "lazy")
 
 
 class RanEagerly(NotImplementedError):
     """torch.compile gave up without saying so."""
 
 
-def check_mode(mode: str) -> None:
+def check_mode(mode: str, devices: Collection[str] = ()) -> None:
+    """Raises UsageError for a mode that is unknown, or that cannot run on one of the devices."""
     if mode != "eager":
         _backend(mode)
+    for device in _NO_INDUCTOR if mode == "inductor" else ():
+        if device in devices:
+            raise UsageError(
+                f"--ed-mode inductor cannot run on {device}, for which inductor has no code generator."
+                f" Use aot_eager there, or leave {device} out of the devices."
+            )
 
 
 def _backend(mode: str) -> Callable[..., Any]:

@@ -12,9 +12,10 @@ from everydevice.errors import UsageError, unknown
 from everydevice.model.names import split_names
 from everydevice.samples.factory import Inputs
 from everydevice.samples.sample import Sample, Slot
+from everydevice.suites.arguments import parameter_names
 from everydevice.suites.compiling import Compiler
 from everydevice.suites.instances import BUFFER, Blueprint, Instances, Make, call_module, is_training
-from everydevice.suites.keywords import Declared, Keywords, parameter_names
+from everydevice.suites.keywords import Declared, Keywords
 from everydevice.suites.round_trips import round_trips
 
 _MODES = ("train", "eval")
@@ -34,6 +35,20 @@ def module_suite(
     its arguments: `lambda module, x: x @ module.weight.T`. The other keywords are those of `op_suite`.
     """
     __tracebackhide__ = True
+    try:
+        declared, subject = _module_subject(make, inputs, reference, modes, keywords)
+        return declared.test(subject, lambda mode: compiled_module(subject, mode))
+    except UsageError as error:  # shown at the user's line, with none of our frames
+        raise error.with_traceback(None) from None
+
+
+def _module_subject(
+    make: Make,
+    inputs: Inputs | Iterable[Inputs],
+    reference: Callable[..., Any] | None,
+    modes: str | Iterable[str],
+    keywords: Keywords,
+) -> tuple[Declared, Subject]:
     if isinstance(make, nn.Module) or not callable(make):
         raise UsageError("module_suite: pass a function that builds the module, such as lambda: Block(8).")
     chosen = [name.lower() for name in split_names(modes)]
@@ -50,7 +65,7 @@ def module_suite(
         reference=_reference(reference),
         **module_traits(declared.mutates, declared.aliases, is_random=is_random),
     )
-    return declared.test(subject, lambda mode: compiled_module(subject, mode))
+    return declared, subject
 
 
 def module_traits(

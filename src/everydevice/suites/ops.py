@@ -13,8 +13,9 @@ from everydevice.checks.subject import Invoke, Subject, calling
 from everydevice.errors import UsageError
 from everydevice.samples.factory import Inputs
 from everydevice.samples.sample import Sample, Slot
+from everydevice.suites.arguments import parameter_names
 from everydevice.suites.compiling import Compiler
-from everydevice.suites.keywords import Declared, Keywords, parameter_names
+from everydevice.suites.keywords import Declared, Keywords
 
 
 def op_suite(
@@ -31,14 +32,16 @@ def op_suite(
     `reference` is a plain formula for the same result. docs/suites.md describes the other keywords.
     """
     __tracebackhide__ = True
-    declared, subject = op_subject(op, inputs, reference, inplace, keywords)
-    function = _function(op, "op")
 
     def compiled(mode: str) -> Subject:
         compiler = Compiler(mode)
-        return compiler.subject(subject, calling(compiler.compiled(function)))
+        return compiler.subject(subject, calling(compiler.compiled(_function(op, "op"))))
 
-    return declared.test(subject, compiled)
+    try:
+        declared, subject = op_subject(op, inputs, reference, inplace, keywords)
+        return declared.test(subject, compiled)
+    except UsageError as error:  # shown at the user's line, with none of our frames
+        raise error.with_traceback(None) from None
 
 
 def op_subject(
@@ -72,7 +75,7 @@ def op_subject(
         mutates=mutates,
         aliases=aliases,
         with_out=_out_form(function, registered),
-        in_place=calling(inplace) if inplace else _in_place_form(op, registered),
+        in_place=calling(_function(inplace, "in-place form")) if inplace else _in_place_form(op, registered),
         has_fake=True if registered or declared.wants("fake") else False if _is_torchs(op) else None,
     )
     return declared, subject

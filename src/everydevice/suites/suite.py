@@ -12,17 +12,23 @@ from everydevice.checks.subject import Subject
 from everydevice.checks.table import CHECKS
 from everydevice.errors import UsageError
 
+DEFAULT_DTYPE = "float32"
+
 
 @dataclass(frozen=True, eq=False)
 class Suite:
     subject: Subject
     compiled: Callable[[str], Subject]  # under a torch.compile backend
     checks: Sequence[str] = tuple(CHECKS)
+    autocast_only: frozenset[torch.dtype] = frozenset()  # named by `autocast`, and not by `dtypes`
 
     def checks_for(self, device: Device, dtype: torch.dtype) -> list[str]:
-        return [name for name in self.checks if CHECKS[name].applies(self.subject, device, dtype)]
+        checks = (name for name in self.checks if name == "autocast" or dtype not in self.autocast_only)
+        return [name for name in checks if CHECKS[name].applies(self.subject, device, dtype)]
 
     def as_test(self, devices: Sequence[str], dtypes: Sequence[str]) -> Callable[..., None]:
+        """Where it names no devices or no dtypes, those of a mark on it, its class or its module count."""
+
         def suite(self: object = None, /, *, check: str, device: torch.device, dtype: torch.dtype) -> None:
             raise UsageError("only pytest can run a suite: assign it to a name such as test_op.")
 
@@ -35,6 +41,6 @@ class Suite:
         )
         suite.__module__ = caller.f_globals.get("__name__", "")
         pytest.mark.ed_suite.with_args(self)(suite)
-        pytest.mark.ed_dtypes(*dtypes)(suite)
+        pytest.mark.ed_dtypes(*dtypes or [DEFAULT_DTYPE], is_default=not dtypes)(suite)
         pytest.mark.ed_devices(*devices)(suite)
         return suite
