@@ -1,7 +1,7 @@
 """The ways to lay out a sample's tensors: one at a time, then all at once."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -23,9 +23,8 @@ class Arrangement:
         if not self.layout.repeats:
             return trial
         slots = trial.sample.slots
-        return trial.on(
-            trial.sample.with_values({i: self.layout.holdable(slots[i].values) for i in self.indices})
-        )
+        sample = trial.sample.with_values({i: self.layout.holdable(slots[i].values) for i in self.indices})
+        return trial.on(replace(sample, kind=self.layout.name))
 
     def place(self, trial: Trial, device: torch.device) -> tuple[list[Tensor], dict[int, Placed]]:
         slots = trial.sample.slots

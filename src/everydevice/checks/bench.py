@@ -61,7 +61,11 @@ class Bench:
         return Bench(self.subject, self.device, dtype, self.seed, self.announce)
 
     def place(self, sample: Sample) -> list[Tensor]:
-        return [copy_to(slot.values, self.device.torch_device) for slot in sample.slots]
+        device = self.device.torch_device
+        try:
+            return [copy_to(slot.values, device) for slot in sample.slots]
+        except Exception as error:  # the device lacks the dtype, or sparse tensors
+            raise SubjectRaised from error
 
     def mutated(self, sample: Sample) -> list[int]:
         return [index for index, slot in enumerate(sample.slots) if self.subject.mutates(sample, slot)]

@@ -45,7 +45,12 @@ def expect(trial: Trial, values: Values, oracle: Oracle, *, dtypes: bool = True)
     for label, value in values.items():
         if isinstance(value, Tensor) and trial.report_all(_metadata(trial, label, value, oracle, dtypes)):
             continue
-        if trial.device.holds_values and oracle.is_independent and not trial.subject.is_random(trial.sample):
+        if (
+            trial.device.holds_values
+            and oracle.is_independent
+            and not trial.subject.is_random(trial.sample)
+            and not trial.subject.is_uninitialised
+        ):
             _take(trial, _judge(trial, label, host[label], oracle))
 
 
@@ -53,7 +58,10 @@ def _metadata(trial: Trial, label: str, value: Tensor, oracle: Oracle, dtypes: b
     due = oracle.exact[label]
     if not isinstance(due, Tensor):
         return
-    if value.device != trial.device.torch_device:
+    is_placed = trial.sample.slots or any(
+        isinstance(v, torch.device) for v in trial.sample.call.kwargs.values()
+    )
+    if value.device != trial.device.torch_device and is_placed:
         yield wrong_metadata(
             label, f"is on {value.device}, but the inputs are on {trial.device.torch_device}"
         )
@@ -140,7 +148,17 @@ def _judge(trial: Trial, label: str, value: Any, oracle: Oracle) -> Difference |
         label,
         trial.log.kind or trial.sample.kind,
     ) in trial.log.failed and trial.sample.elements > _LARGE
+    if trial.subject.trusts_itself and trial.device.is_accelerator and _is_the_cpus(label, value, oracle):
+        return bool(as_array(value).any())
     return judge_value(label, value, trial.sample, trial.subject, oracle, 2 if is_repeat else None)
+
+
+def _is_the_cpus(label: str, value: Any, oracle: Oracle) -> bool:
+    """A device conforms if it gives the CPU's very result, however ill-conditioned the sample."""
+    due = (oracle.rounded or {}).get(label)
+    if not isinstance(value, Tensor) or not isinstance(due, Tensor):
+        return False
+    return (value.dtype, value.shape) == (due.dtype, due.shape) and not len(changed_elements(value, due))
 
 
 def _take(trial: Trial, outcome: Difference | bool) -> None:

@@ -1,18 +1,18 @@
 """Checks of what a suite declares: `dtypes`, `memory_format` and `autocast`."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import torch
 from torch import Tensor
 
+from everydevice.checks.arrangements import Arrangement
 from everydevice.checks.bench import Bench, NotApplicable, SubjectRaised
-from everydevice.checks.calls import AFTER, differentiable_labels
+from everydevice.checks.calls import AFTER, Values, differentiable_labels
 from everydevice.checks.comparisons import expect
 from everydevice.checks.oracle import Oracle, Question
 from everydevice.checks.trial import Trial
 from everydevice.model.cases import Kind
-from everydevice.samples.layouts import CHANNELS_LAST, copy_to, dense_strides, lay_out, telling_strides
+from everydevice.samples.layouts import CHANNELS_LAST, dense_strides, telling_strides
 from everydevice.samples.recipes import InputsRaised
 from everydevice.samples.sample import Breadth, Sample, dtype_name, is_inexact
 
@@ -74,17 +74,13 @@ def _holds(trials: Sequence[Trial], claimed: bool, what: str, *, backward: bool)
 
 def memory_format(trial: Trial) -> None:
     """channels_last is kept."""
-    slots, device = trial.sample.slots, trial.device.torch_device
+    slots = trial.sample.slots
     images = [i for i, slot in enumerate(slots) if _tells_formats_apart(slot.values)]
     if not images or slots[images[0]].is_state:
         raise NotApplicable("no input has 4 or 5 dimensions, with several channels and pixels")
     plain, rank = trial.plain, slots[images[0]].values.dim()
     with trial.variant(CHANNELS_LAST.name, "every image in channels_last"):
-        tensors = [
-            lay_out(s.values, CHANNELS_LAST, device).tensor if i in images else copy_to(s.values, device)
-            for i, s in enumerate(slots)
-        ]
-        values = trial.call(tensors)
+        values = _on_images(trial, images)
         for label, value in values.items():
             if (
                 isinstance(value, Tensor)
@@ -93,7 +89,7 @@ def memory_format(trial: Trial) -> None:
                 and not label.endswith(AFTER)
             ):
                 trial.saw({label: plain.get(label)})
-                if not _has_strides(value, CHANNELS_LAST.strides(value.shape)):
+                if not _is_channels_last(value) and _is_promised(trial, images, label):
                     trial.fail(
                         Kind.WRONG_METADATA,
                         label,
@@ -111,8 +107,19 @@ def _tells_formats_apart(tensor: Tensor) -> bool:
     return any(size > 1 and one != other for size, one, other in pairs)
 
 
-def _has_strides(tensor: Tensor, strides: Any) -> bool:
-    return all(own in (None, due) for own, due in zip(telling_strides(tensor), strides, strict=True))
+def _on_images(trial: Trial, images: Sequence[int]) -> Values:
+    return trial.call(Arrangement(CHANNELS_LAST, images, "").place(trial, trial.device.torch_device)[0])
+
+
+def _is_promised(trial: Trial, images: Sequence[int], label: str) -> bool:
+    if not trial.subject.trusts_itself or trial.device.name == "cpu":
+        return True
+    return _is_channels_last(_on_images(trial.on_the_cpu(), images)[label])
+
+
+def _is_channels_last(tensor: Tensor) -> bool:
+    pairs = zip(telling_strides(tensor), CHANNELS_LAST.strides(tensor.shape) or (), strict=True)
+    return all(own in (None, due) for own, due in pairs)
 
 
 def autocast(trial: Trial) -> None:

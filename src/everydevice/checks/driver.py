@@ -18,7 +18,7 @@ from everydevice.checks.findings import MOST_SHOWN, Finding, by_cause, failures_
 from everydevice.checks.judging import Difference
 from everydevice.checks.oracle import OutOfDomain
 from everydevice.checks.table import CHECKS, Check
-from everydevice.checks.trial import Log, Trial
+from everydevice.checks.trial import LISTED_KINDS, Log, Trial
 from everydevice.model.cases import CaseFailure, Failure, Kind
 from everydevice.samples.sample import Breadth, LeftOut, Sample
 
@@ -57,6 +57,8 @@ def run_check(
     bench: Bench, name: str, *, only: str | None = None, skipped_kinds: frozenset[str] = frozenset()
 ) -> Report:
     check, report = CHECKS[name], Report()
+    if name in bench.subject.skipped:
+        return Report(not_applicable=bench.subject.skipped[name])
     if bench.subject.is_compiled and not check.compiles:
         return Report(not_applicable="this check does not apply under torch.compile")
     bench.effort = check.effort
@@ -110,7 +112,10 @@ def _try(check: Check, trial: Trial, report: Report) -> None:
     except OutOfDomain as error:
         assert error.__cause__ is not None
         failure, frames = raised(error.__cause__)
-        if isinstance(error.__cause__, _NEVER_THE_DOMAIN):
+        is_vouched_for = (
+            trial.subject.trusts_itself and check is CHECKS["reference"] and sample.kind in LISTED_KINDS
+        )
+        if is_vouched_for or isinstance(error.__cause__, _NEVER_THE_DOMAIN):
             broken = Failure(Kind.REFERENCE_FAILS, failure.message, failure.raises, failure.bases)
             trial.report(Difference("the reference", broken, tuple(frames)))
         report.first_rejection = report.first_rejection or f"{failure.raises}: {failure.message:.300}"

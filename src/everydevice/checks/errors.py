@@ -25,7 +25,7 @@ _NEEDS_VALUES = re.compile(
 def samples(bench: Bench) -> Iterator[Sample | LeftOut]:
     for refusal in bench.subject.refusals(bench.dtype, bench.seed) if bench.subject.refusals else ():
         yield replace(refusal.sample, memo={Refusal: refusal})
-    if bench.device.name != "cpu":
+    if bench.device.name != "cpu" or bench.subject.trusts_itself:
         for sample in bench.source.samples(Breadth.DOUBTFUL):
             reads_values = bench.device.holds_values and not bench.device.has_streams
             if not isinstance(sample, Sample) or sample.kind != "out_of_range" or reads_values:
@@ -34,10 +34,16 @@ def samples(bench: Bench) -> Iterator[Sample | LeftOut]:
 
 def errors(trial: Trial) -> None:
     declared: Refusal | None = trial.sample.memo.get(Refusal)
-    if declared:
+    # The catalogue's messages are the CPU's. Another device need only refuse.
+    if declared and (trial.device.name == "cpu" or not trial.subject.trusts_itself):
         _as_declared(trial, declared)
         return
+    trial.bench.announce(trial.sample.kind, f"{trial.sample.name}, with the CPU's kernel")
     error, warned = _on_cpu(trial)
+    trial.bench.announce(trial.sample.kind, trial.sample.name)
+    if trial.device.name == "cpu":  # a doubtful call may raise or return, but must not crash
+        trial.log.informative = True
+        return
     if error is not None and trial.sample.kind == "base" and _runs_only_here(trial, error):
         trial.bench.runs_on_cpu = False
     if not trial.bench.runs_on_cpu:

@@ -57,7 +57,7 @@ def _calls_users_op(trial: Trial) -> bool:
 
 def _compare(trial: Trial, place: Place) -> None:
     sample, device = trial.sample, trial.device
-    invoke = trial.subject.invoke
+    invoke = trial.subject.raw or trial.subject.invoke
     real_device = device.torch_device if device.holds_values else CPU
     try:
         real = labelled(invoke(sample, place(real_device), real_device, sample.dtype), sample, (), ())
@@ -81,9 +81,9 @@ def _compare(trial: Trial, place: Place) -> None:
 
 def _faked(trial: Trial, tensors: Sequence[Tensor]) -> Values:
     if not trial.device.holds_values:
-        return trial.call(tensors)
+        return trial.call(tensors, trial.subject.raw)
     fresh = trial.subject.fresh
-    invoke = fresh and fresh(trial.sample, trial.device.torch_device)
+    invoke = fresh(trial.sample, trial.device.torch_device) if fresh else trial.subject.raw
     mode, to_fake = torch_private.fake_mode()
     fakes = [to_fake(tensor) for tensor in tensors]
     with mode:

@@ -24,6 +24,8 @@ def mutation(trial: Trial) -> None:
             trial.fail(Kind.WRONG_METADATA, slot.name, "its shape or strides were changed by the call")
     if trial.device.has_strides:
         _aliases(trial, values, tensors)
+        if trial.subject.trusts_itself and trial.device.is_accelerator:
+            _same_views_as_the_cpu(trial, values, tensors)
     trial.saw(values)
     if trial.plain_gradients is not None and not trial.log.findings:
         forward = trial.forward()
@@ -81,6 +83,20 @@ def _aliases(trial: Trial, values: Values, tensors: Sequence[Tensor]) -> None:
     _among_outputs(
         trial, {label: output for label, output in outputs.items() if _storage(output) not in inputs}
     )
+
+
+def _same_views_as_the_cpu(trial: Trial, values: Values, tensors: Sequence[Tensor]) -> None:
+    def views(values: Values, tensors: Sequence[Tensor]) -> set[str]:
+        inputs = {_storage(tensor) for tensor in tensors if _has_memory(tensor)}
+        return {label for label, value in values.items() if _has_memory(value) and _storage(value) in inputs}
+
+    cpu = trial.on_the_cpu()
+    placed = cpu.place()
+    due = views(cpu.call(placed), placed)
+    for label in sorted(due ^ views(values, tensors)):
+        if getattr(values.get(label), "device", None) == trial.device.torch_device:
+            own, theirs = ("a copy", "a view") if label in due else ("a view", "a copy")
+            trial.fail(Kind.WRONG_METADATA, label, f"is {own} of its input, but on the CPU it is {theirs}")
 
 
 def _among_outputs(trial: Trial, outputs: Mapping[str, Tensor]) -> None:

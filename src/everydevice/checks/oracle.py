@@ -105,6 +105,9 @@ class Oracle:
             [home] if self._reference or self._device.type == "meta" else [home, self._device]
         ):
             wide, single, own = (Route(invoke, device, f) for f in (torch.float64, torch.float32, None))
+            if not self._subject.widens:
+                yield own
+                continue
             yield wide
             if wide.widens(self._sample):
                 yield single

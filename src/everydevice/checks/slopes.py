@@ -31,7 +31,7 @@ _STEPS = (2**-20, 2**-13, 2**-9, 2**-6, 2**-4)  # of an input's spread; a kernel
 
 def compare(trial: Trial, forward: Forward, oracle: Oracle) -> None:
     sample = trial.sample
-    if sample.elements > _MOST_ELEMENTS or sample.kind in EXTREME or trial.log.findings:
+    if (sample.elements > _MOST_ELEMENTS and sample.kind != "base") or sample.kind in EXTREME or trial.log.findings:
         return
     route = oracle.route
     if (

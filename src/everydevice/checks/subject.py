@@ -65,6 +65,11 @@ class Subject:
         None  # a new instance, for fake tensors to stay in
     )
     trusts_itself: bool = False  # PyTorch's own op, whose CPU kernel is the reference for other devices
+    second_opinion: Invoke | None = None  # for such a kernel on the CPU itself
+    raw: Invoke | None = None  # the call itself, where `invoke` gives invariants of its result
+    widens: bool = True  # whether it is the same function in a wider dtype
+    is_uninitialised: bool = False  # its result has metadata, but no values
+    skipped: Mapping[str, str] = field(default_factory=dict)  # checks that say nothing of it, and why
     reference_device: str = "cpu"
     mutates: Callable[[Sample, Slot], bool] = _never
     aliases: Callable[[Sample, Slot], bool] = _never

@@ -13,8 +13,10 @@ import msgspec
 import torch
 from torch import Tensor
 
+from everydevice.backends.device import Device
 from everydevice.checks.bench import Bench, NotApplicable, SubjectRaised
 from everydevice.checks.calls import (
+    CPU,
     GRAD,
     Values,
     as_array,
@@ -32,6 +34,8 @@ from everydevice.checks.oracle import NoGradient, Oracle, OutOfDomain, Question
 from everydevice.checks.subject import Invoke
 from everydevice.model.cases import Failure, Kind
 from everydevice.samples.sample import Sample, seed_from
+
+LISTED_KINDS = ("base", "scalar", "empty")  # of the samples that a catalogue says are valid
 
 _NO_BACKWARD = re.compile(
     r"no autograd formula|must implement either the backward|autograd kernel was not registered"
@@ -73,6 +77,10 @@ class Trial:
     def on(self, sample: Sample) -> Trial:
         return Trial(self.bench, sample, self.log)
 
+    def on_the_cpu(self) -> Trial:
+        """What a catalogue's op does there, it must do on any device."""
+        return Trial(Bench(self.subject, Device("cpu", CPU), self.bench.dtype), self.sample, Log())
+
     @property
     def oracle(self) -> Oracle:
         return self.bench.oracle(self.sample)
@@ -86,13 +94,15 @@ class Trial:
 
     def first_call(self) -> Values:
         """The plain call, made only within the op's domain. Raises OutOfDomain."""
-        if self.subject.reference:
+        subject, kind = self.subject, self.sample.kind
+        if subject.reference or (subject.trusts_itself and self.device.name != "cpu"):
             self.oracle  # noqa: B018
             return self.call()
         try:
             return self.bench.first_calls.pop(self.sample, None) or self.call()
         except SubjectRaised:
-            if self.sample.kind != "base":  # a subject that rejects its plainest sample just fails
+            # A subject that rejects its plainest sample just fails.
+            if kind not in (LISTED_KINDS if subject.trusts_itself else ("base",)):
                 self.oracle  # noqa: B018
             raise
 

@@ -1,6 +1,6 @@
 """`reference` and `gradient`: the results are the reference's."""
 
-from everydevice.checks import distribution, slopes
+from everydevice.checks import distribution, second_opinion, slopes
 from everydevice.checks.bench import NotApplicable
 from everydevice.checks.calls import differentiable_labels
 from everydevice.checks.comparisons import expect
@@ -14,7 +14,11 @@ def reference(trial: Trial) -> None:
     expect(trial, values, oracle)
     if not oracle.has_reference and not trial.subject.trusts_itself:
         trial.log.notes["no reference: values are compared across devices and dtypes only"] = None
-    if not oracle.is_independent:
+    has_opinion = trial.device.name == "cpu" and second_opinion.compare(trial)
+    if trial.subject.is_uninitialised:
+        trial.log.informative = oracle.is_independent
+        trial.log.notes["uninitialised: only metadata is compared"] = None
+    elif not oracle.is_independent and not has_opinion:
         trial.log.left_out["with no other device, dtype or reference to compare with"] += 1
     elif trial.subject.is_random(trial.sample):
         trial.log.notes["random: only metadata and the distribution's moments are compared"] = None
@@ -28,7 +32,7 @@ def gradient(trial: Trial) -> None:
         trial.forward()  # raises, with the reason
     if sample.kind == "huge":  # products of such values saturate, and leave a backward only its rounding
         return
-    if sample.kind == "nan" or not trial.oracle.is_finite:
+    if sample.kind in ("nan", "inf", "minus_inf") or not trial.oracle.is_finite:
         trial.log.left_out["whose results hold NaN or inf, where gradients are not defined"] += 1
         return
     forward = trial.forward()
@@ -48,21 +52,31 @@ def _reaches_outputs(trial: Trial, forward: Forward) -> bool:
         return True
     if not any(getattr(value, "numel", int)() for value in forward.values.values()):
         return False
-    if not (trial.subject.differentiable or (trial.bench.has_backward and trial.subject.reference)):
+    if not (
+        trial.subject.differentiable
+        or (trial.bench.has_backward and trial.subject.reference)
+        or _has_one_on_the_cpu(trial)
+    ):
         raise NotApplicable("it is forward-only: no output has a gradient function")
     trial.fail(Kind.WRONG_METADATA, "output", "has no gradient function, so no gradient reaches the inputs")
     return False
 
 
+def _has_one_on_the_cpu(trial: Trial) -> bool:
+    if not trial.subject.trusts_itself or trial.device.name == "cpu":
+        return False
+    return bool(differentiable_labels(trial.on_the_cpu().forward().values))
+
+
 def _judge(trial: Trial, forward: Forward) -> None:
     gradients = trial.backward(forward)
     oracle = trial.gradient_oracle(forward)
+    was_informative = trial.log.informative
     expect(trial, gradients, oracle, dtypes=False)
     is_random = trial.subject.is_random(trial.sample)
-    if is_random or not (
-        oracle.has_reference or (trial.subject.trusts_itself and trial.device.name != "cpu")
-    ):
+    if is_random or not (oracle.has_reference or (trial.subject.trusts_itself and oracle.is_independent)):
         if not trial.subject.trusts_itself:
             why = "random" if is_random else "no differentiable reference"
             trial.log.notes[f"{why}: gradients are compared with finite differences"] = None
+        trial.log.informative = was_informative  # its own backward in a wider dtype cannot vouch for it
         slopes.compare(trial, forward, oracle)

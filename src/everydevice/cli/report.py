@@ -57,6 +57,19 @@ def command(
         raise UsageError("--history adds a view to the HTML page. Give --format html with it.")
     gc.disable()  # nothing here forms a cycle, and searching a large run for them doubles the time
     report = Report(_load(files, output), _load(compare, output), lone_shard)
+    show(report, output_format, output, everything=everything, history=history, commits=commits)
+    sys.exit(int(report.red))
+
+
+def show(
+    report: Report,
+    output_format: str,
+    output: Path | None,
+    *,
+    everything: bool = False,
+    history: Path | None = None,
+    commits: int = 0,
+) -> None:
     match output_format:
         case "json":
             text = render_json(report)
@@ -70,7 +83,6 @@ def command(
         _write(output, click.unstyle(text) if output_format == "text" else text)
     else:
         _print(text, for_people=output_format == "text")
-    sys.exit(int(report.red))
 
 
 def _load(paths: Sequence[Path], output: Path | None) -> list[Results]:

@@ -38,6 +38,7 @@ class Sample:
     values: str = ""  # how they were drawn
     variant: str = ""  # which of several `inputs` functions, or of a module's modes
     context: Any = None  # what the subject needs beyond the call
+    origin: Any = None  # what its source made it from
     memo: dict[Any, Any] = field(default_factory=dict)  # what the checks have worked out about it
 
     def arguments(

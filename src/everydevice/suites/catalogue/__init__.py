@@ -1,0 +1,1 @@
+"""PyTorch's op and module catalogues, as subjects of the checks."""

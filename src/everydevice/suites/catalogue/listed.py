@@ -1,0 +1,187 @@
+"""An entry's examples as samples: the catalogue's own, then some with special values, then spoilt ones."""
+
+import math
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import islice
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from everydevice.errors import unknown
+from everydevice.samples.layouts import is_expanded
+from everydevice.samples.recipes import reseed
+from everydevice.samples.sample import (
+    Breadth,
+    LeftOut,
+    Sample,
+    Slot,
+    dtype_name,
+    is_inexact,
+    seed_from,
+    slotted,
+)
+from everydevice.samples.values import Draw, drawn
+from everydevice.suites.catalogue.entries import Entry, Example
+from everydevice.suites.instances import Blueprint
+
+# How many of the catalogue's samples each breadth takes, in the quick profile and in the full one.
+_QUICK = {
+    Breadth.ALL: 12,
+    Breadth.CORE: 4,
+    Breadth.TAILS: 3,
+    Breadth.FRESH: 1,
+    Breadth.DOUBTFUL: 2,
+    Breadth.BASE: 4,
+}
+_FULL = {Breadth.FRESH: 3, Breadth.DOUBTFUL: 6, Breadth.BASE: 8}
+_LONG = 4099  # past any vector width, with a tail
+
+
+@dataclass(frozen=True)
+class Listed:
+    entry: Entry
+    dtype: torch.dtype
+    seed: int
+    full: bool
+
+    def samples(self, breadth: Breadth) -> Iterator[Sample | LeftOut]:
+        most = (_FULL if self.full else _QUICK).get(breadth)
+        chosen = _spread(self._own, most)
+        yield from chosen
+        if breadth is Breadth.ALL:
+            yield from self._special
+        if breadth is Breadth.DOUBTFUL:
+            yield from self._spoilt(chosen)
+        elif breadth not in (Breadth.BASE, Breadth.FRESH):
+            yield from [LeftOut("that only --full takes")] * (len(self._own) - len(chosen))
+
+    def named(self, name: str) -> Sample:
+        samples = {s.name: s for s in (*self._own, *self._special)}
+        origin = samples.get(name.partition(",")[0])
+        samples |= {s.name: s for s in self._spoilt([origin] if origin else [])}
+        if name not in samples:
+            raise unknown("sample", name, samples, where=self.entry.name)
+        return samples[name]
+
+    def smaller(self, sample: Sample) -> Iterator[Sample]:
+        return iter(())
+
+    def sibling(self, sample: Sample) -> Sample | None:
+        return next((s for s in replace(self, seed=self.seed + 1)._own if s.name == sample.name), None)
+
+    def resized(self, sample: Sample, elements: int) -> Iterator[tuple[Sample, Sample, int]]:
+        return iter(())
+
+    def invalid(self) -> Iterator[tuple[Sample, Example]]:
+        assert self.entry.invalid_examples is not None
+        for number, example in enumerate(self._seeded(self.entry.invalid_examples())):
+            sample = self._sample(f"invalid{number}", example)
+            storages = [s.values.untyped_storage().data_ptr() for s in sample.slots if _is_dense(s.values)]
+            # Each tensor is moved by itself, so those that overlap would no longer do so.
+            if len(set(storages)) == len(storages):
+                yield replace(sample, kind="declared"), example
+
+    def _seeded(self, examples: Iterable[Example]) -> list[Example]:
+        reseed(self.seed)
+        np.random.seed(self.seed)
+        return list(examples)
+
+    @cached_property
+    def _own(self) -> list[Sample]:
+        is_claimed = any(dtype_name(self.dtype) in self.entry.dtypes(d) for d in ("cpu", "cuda"))
+        with suppress(*() if is_claimed else (Exception,)):
+            examples = self._seeded(self.entry.examples(self.dtype))
+            return [self._sample(f"sample{number}", example) for number, example in enumerate(examples)]
+        return []
+
+    def _sample(self, name: str, example: Example) -> Sample:
+        def slot(name: str, position: int | str, tensor: Tensor) -> Slot:
+            is_free = (
+                self.entry.is_elementwise
+                or self.entry.is_reduction
+                or (position == 0 and is_inexact(tensor.dtype))
+            )
+            return Slot(
+                name,
+                position,
+                tensor.detach(),
+                tensor.requires_grad,
+                is_free and "linalg" not in self.entry.name,
+            )
+
+        call, slots = slotted(example.call, ("input",), slot)
+        shapes = [slot.values.shape for slot in slots]
+        kind = "empty" if any(0 in shape for shape in shapes) else "scalar" if shapes[:1] == [()] else "base"
+        sample = Sample(
+            name, kind, self.dtype, seed_from(self.seed, name), call, slots, "", example.mode, origin=example
+        )
+        return Blueprint(example.make).finish(sample) if example.make else sample
+
+    @cached_property
+    def _special(self) -> list[Sample]:
+        """The catalogue's values are all ordinary, and its tensors short."""
+        if not (self.entry.is_elementwise or self.entry.is_reduction):
+            return []
+        fitting = (
+            s
+            for s in self._own
+            if s.slots and all(map(self._can_vary, s.slots)) and len({x.values.shape for x in s.slots}) == 1
+        )
+        sample = next(fitting, None)
+        if sample is None:
+            return []
+        variants = {}
+        if self.entry.is_elementwise:
+            variants["long"] = {
+                i: s.values.flatten().repeat(_LONG)[:_LONG] for i, s in enumerate(sample.slots)
+            }
+        if self.dtype.is_floating_point:
+            for kind, value in (("nan", math.nan), ("inf", math.inf), ("minus_inf", -math.inf)):
+                variants[kind] = {
+                    0: sample.slots[0]
+                    .values.flatten()
+                    .index_fill(0, torch.tensor(1), value)
+                    .view(sample.slots[0].values.shape)
+                }
+        elif (
+            self.entry.is_elementwise
+            and len(sample.slots) == 2
+            and self.dtype.is_signed
+            and not self.dtype.is_complex
+        ):
+            draws = [Draw((16,), self.dtype, None, None, turn, torch.Generator()) for turn in range(2)]
+            variants["limits"] = {turn: drawn("limits", draw) for turn, draw in enumerate(draws)}
+        return [
+            replace(sample.with_values(values), name=kind, kind=kind) for kind, values in variants.items()
+        ]
+
+    def _can_vary(self, slot: Slot) -> bool:
+        return _is_dense(slot.values) and slot.values.numel() >= 8 and slot.values.dtype is self.dtype
+
+    def _spoilt(self, samples: Iterable[Sample]) -> Iterator[Sample]:
+        """Each with one tensor too short for the others, or empty."""
+        for sample in samples:
+            for index, slot in islice(enumerate(sample.slots), 6):
+                if not _is_dense(slot.values) or slot.is_state or is_expanded(slot.values):
+                    continue
+                for dim, size in enumerate(slot.values.shape):
+                    for kind, length in (("short", size - 1), ("emptied", 0))[: 1 + (size > 1 and not dim)]:
+                        spoilt = sample.with_values({index: slot.values.narrow(dim, 0, length).clone()})
+                        yield replace(spoilt, name=f"{sample.name},tensor{index}_dim{dim},{kind}", kind=kind)
+
+
+def _is_dense(tensor: Tensor) -> bool:
+    return tensor.layout is torch.strided and tensor.numel() > 0
+
+
+def _spread(samples: list[Sample], most: int | None) -> list[Sample]:
+    """Evenly through the list. A few are better spent on tensors with several elements."""
+    if most is None or len(samples) <= most:
+        return samples
+    ordinary = [sample for sample in samples if sample.kind == "base"]
+    pool = ordinary if len(ordinary) >= most and most <= _QUICK[Breadth.CORE] else samples
+    return [pool[(2 * index + 1) * len(pool) // (2 * most)] for index in range(most)]

@@ -1,0 +1,157 @@
+"""An entry as a suite. On another device the reference is PyTorch's own CPU kernel."""
+
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from everydevice.backends.device import Device
+from everydevice.checks.calls import CPU
+from everydevice.checks.oracle import Route
+from everydevice.checks.subject import Claims, Invoke, Refusal, Subject, calling
+from everydevice.model.names import DTYPE_GROUPS
+from everydevice.samples.layouts import copy_to
+from everydevice.samples.sample import Sample, Slot, dtype_name
+from everydevice.suites.catalogue.entries import Entry
+from everydevice.suites.catalogue.listed import Listed
+from everydevice.suites.catalogue.quirks import Quirk, quirks_of
+from everydevice.suites.catalogue.torch_private import LISTED_DEVICES
+from everydevice.suites.compiling import Compiler
+from everydevice.suites.instances import Instances
+from everydevice.suites.modules import compiled_module, module_traits
+from everydevice.suites.suite import Suite
+
+_QUICK_DTYPES = ("float32", "int64")
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class CatalogueSuite(Suite):
+    entry: Entry
+    every_dtype: bool
+
+    def checks_for(self, device: Device, dtype: torch.dtype) -> list[str]:
+        name, claimed = dtype_name(dtype), self.entry.dtypes(device.name)
+        if not self.every_dtype and name not in (*_QUICK_DTYPES, _first_of(claimed)):
+            return []
+        checks = super().checks_for(device, dtype)
+        if name not in claimed:
+            return ["dtypes"] * ("dtypes" in checks and device.name in LISTED_DEVICES and self.every_dtype)
+        if name not in self.entry.backward_dtypes(device.name):
+            checks = [check for check in checks if check != "gradient"]
+        # Whether a call is valid seldom depends on its dtype.
+        return [check for check in checks if check != "errors" or name == _first_of(claimed)]
+
+
+def _first_of(dtypes: frozenset[str]) -> str | None:
+    return next(
+        (name for name in (*_QUICK_DTYPES, *DTYPE_GROUPS["all"], *sorted(dtypes)) if name in dtypes), None
+    )
+
+
+def catalogue_suite(entry: Entry, *, full: bool, every_dtype: bool) -> CatalogueSuite:
+    quirks = quirks_of(entry.name)
+    mutated = {position for quirk in quirks for position in quirk.mutates}
+    skipped = {check: quirk.reason for quirk in quirks for check in quirk.skips}
+    if entry.is_uninitialised:
+        skipped |= dict.fromkeys(
+            ("gradient", "layout", "memory", "repeat", "out"), "its result is uninitialised"
+        )
+
+    def mutates(sample: Sample, slot: Slot) -> bool:
+        return slot.position in mutated
+
+    def refusals(dtype: torch.dtype, seed: int) -> Iterator[Refusal]:
+        for sample, example in Listed(entry, dtype, seed, full).invalid() if entry.invalid_examples else ():
+            if example.raises and entry.has_reliable_errors:
+                yield Refusal(sample, example.raises, example.match)
+
+    def claims(device: str, dtype: torch.dtype) -> Claims:
+        return Claims(entry.dtypes(device), entry.backward_dtypes(device) or None)
+
+    shared: dict[str, Any] = {
+        "name": entry.name,
+        "source": lambda dtype, seed, scout: Listed(entry, dtype, seed, full),
+        "trusts_itself": True,
+        "real_neg_bit": True,
+        "has_fake": True,
+        "refusals": refusals,
+        "skipped": skipped,
+        "widens": not any(quirk.own_dtype for quirk in quirks),
+        "is_uninitialised": entry.is_uninitialised,
+    }
+    has_opinion = all(quirk.second_opinion for quirk in quirks)
+    if entry.op is None:
+        traits = module_traits(mutates, lambda sample, slot: False, is_random=False)
+        traits["is_random"] = lambda sample: sample.context.draws(sample)
+        traits["round_trips"] = lambda sample: module_traits(
+            mutates, mutates, is_random=sample.context.draws(sample)
+        )["round_trips"](sample)
+        subject = Subject(
+            **shared | traits,
+            memory_format=entry.keeps_memory_format,
+            second_opinion=_by_formula if has_opinion else None,
+        )
+        return CatalogueSuite(
+            subject, lambda mode: compiled_module(subject, mode), entry=entry, every_dtype=every_dtype
+        )
+    op = entry.op
+    subject = Subject(
+        **shared,
+        invoke=_invoker(op, quirks),
+        raw=calling(op) if any(quirk.invariants for quirk in quirks) else None,
+        second_opinion=_by_numpy if has_opinion else None,
+        mutates=mutates,
+        aliases=lambda sample, slot: True,
+        is_random=lambda sample: entry.may_draw and _draws(entry, sample),
+        with_out=(lambda targets, is_tuple: calling(op, out=tuple(targets) if is_tuple else targets[0]))
+        if entry.has_out
+        else None,
+        in_place=calling(entry.in_place) if entry.in_place else None,
+        claims=claims,
+    )
+
+    def compiled(mode: str) -> Subject:
+        compiler = Compiler(mode)
+        return compiler.subject(subject, _invoker(compiler.compiled(op), quirks))
+
+    return CatalogueSuite(subject, compiled, entry=entry, every_dtype=every_dtype)
+
+
+def _invoker(op: Any, quirks: Sequence[Quirk]) -> Invoke:
+    plain = calling(op)
+    on_cpu = {position for quirk in quirks for position in quirk.on_cpu}
+    invariants = any(quirk.invariants for quirk in quirks)
+
+    def invoke(sample: Sample, tensors: Sequence[Tensor], device: torch.device, dtype: torch.dtype) -> Any:
+        pairs = zip(sample.slots, tensors, strict=True)
+        placed = [copy_to(slot.values, CPU) if slot.position in on_cpu else tensor for slot, tensor in pairs]
+        result = plain(sample, placed, device, dtype)
+        return sample.origin.invariants(result) if invariants and sample.origin.invariants else result
+
+    return invoke if on_cpu or invariants else plain
+
+
+def _draws(entry: Entry, sample: Sample) -> bool:
+    """The catalogue marks ops that may draw random numbers. Dropout with p=0 does not."""
+    if "draws" not in sample.memo:
+        assert entry.op is not None
+        state, route = torch.get_rng_state(), Route(calling(entry.op), CPU, None)
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                route.invoke(sample, route.place(sample), CPU, sample.dtype)
+            sample.memo["draws"] = not torch.equal(state, torch.get_rng_state())
+        except Exception:
+            sample.memo["draws"] = True
+        torch.set_rng_state(state)
+    return bool(sample.memo["draws"])
+
+
+def _by_numpy(sample: Sample, tensors: Sequence[Tensor], device: torch.device, dtype: torch.dtype) -> Any:
+    return calling(sample.origin.second_opinion)(sample, tensors, device, dtype)
+
+
+def _by_formula(sample: Sample, tensors: Sequence[Tensor], device: torch.device, dtype: torch.dtype) -> Any:
+    return Instances(run=sample.origin.second_opinion)(sample, tensors, device, dtype)
