@@ -1,4 +1,4 @@
-"""The error for bad usage or input, and the wording of "did you mean"."""
+"""The error for bad usage or input, and the wordings that many modules share."""
 
 import difflib
 from collections.abc import Iterable
@@ -21,3 +21,12 @@ def unknown(what: str, name: object, valid: Iterable[str], *, where: str = "") -
     if 0 < len(choices) <= 40:
         message += f" Valid: {', '.join(choices)}."
     return UsageError(message)
+
+
+def refuse_newer(where: object, what: str, version: int, newest: int) -> None:
+    """For a stored format's version. `where` names the file."""
+    if version > newest:
+        raise UsageError(
+            f"{where}: {what} version {version} is newer than this everydevice reads ({newest}). "
+            "Upgrade everydevice."
+        )

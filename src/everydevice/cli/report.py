@@ -1,13 +1,12 @@
 """`everydevice report`."""
 
-import gc
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 
 import click
 
-from everydevice.cli.arguments import PATH, files_argument, format_option, project
+from everydevice.cli.arguments import PATH, files_argument, format_option, pause_gc, project
 from everydevice.errors import UsageError
 from everydevice.model.cases import Results
 from everydevice.report.document import render_json
@@ -55,7 +54,7 @@ def command(
     """
     if history and output_format != "html":
         raise UsageError("--history adds a view to the HTML page. Give --format html with it.")
-    gc.disable()  # nothing here forms a cycle, and searching a large run for them doubles the time
+    pause_gc()
     report = Report(_load(files, output), _load(compare, output), lone_shard)
     show(report, output_format, output, everything=everything, history=history, commits=commits)
     sys.exit(int(report.red))

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
 
-from everydevice.errors import UsageError
+from everydevice.errors import UsageError, refuse_newer
 from everydevice.history.folder import TEMPORARY, RunFile
 from everydevice.history.runs import HISTORY_VERSION, Header, Result, StoredRun, TestKey, result_of
 from everydevice.model.cases import Case, Failure, Outcome
@@ -166,12 +166,7 @@ def _header(text: bytes | None, path: str) -> Header:
     if text is None:
         raise UsageError(f"{path}: a Parquet file that everydevice did not write. Remove it.")
     try:
-        version = msgspec.json.decode(text, type=_Version).version
-        if version > HISTORY_VERSION:
-            raise UsageError(
-                f"{path}: history version {version} is newer than this everydevice reads "
-                f"({HISTORY_VERSION}). Upgrade everydevice."
-            )
+        refuse_newer(path, "history", msgspec.json.decode(text, type=_Version).version, HISTORY_VERSION)
         return msgspec.json.decode(text, type=Header)
     except msgspec.DecodeError as error:
         raise UsageError(f"{path}: its description of the run is damaged: {error}") from None

@@ -7,7 +7,7 @@ from typing import Literal
 import msgspec
 from msgspec import Struct, field
 
-from everydevice.errors import UsageError
+from everydevice.errors import UsageError, refuse_newer
 from everydevice.model.cases import Kind, Outcome
 from everydevice.results.load import read_json
 
@@ -107,12 +107,8 @@ class Verdict(Struct, frozen=True, kw_only=True):
 
 def load_verdict(path: Path) -> Verdict:
     document = read_json(path, dict[str, object], "a verdict")
-    version = document.get("version", VERDICT_VERSION)
-    if isinstance(version, int) and version > VERDICT_VERSION:
-        raise UsageError(
-            f"{path}: verdict version {version} is newer than this everydevice reads "
-            f"({VERDICT_VERSION}). Upgrade everydevice."
-        )
+    if isinstance(version := document.get("version"), int):
+        refuse_newer(path, "verdict", version, VERDICT_VERSION)
     try:
         return msgspec.convert(document, Verdict)
     except msgspec.ValidationError as error:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import msgspec
 
-from everydevice.errors import UsageError
+from everydevice.errors import UsageError, refuse_newer
 from everydevice.model.cases import RESULTS_VERSION, Case, End, Results, Run
 
 
@@ -58,12 +58,7 @@ def _parse_run(line: bytes, source: str) -> Run:
     if not line:
         raise UsageError(f"{source}: the file is empty. The run that should write it did not start.")
     try:
-        version = msgspec.json.decode(line, type=_Header).version
-        if version > RESULTS_VERSION:
-            raise UsageError(
-                f"{source}: results version {version} is newer than this everydevice reads "
-                f"({RESULTS_VERSION}). Upgrade everydevice."
-            )
+        refuse_newer(source, "results", msgspec.json.decode(line, type=_Header).version, RESULTS_VERSION)
         return msgspec.json.decode(line, type=Run)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise UsageError(f"{source}: not a results file, which starts with a run line: {error}") from None
