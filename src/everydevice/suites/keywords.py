@@ -73,7 +73,7 @@ class Declared:
             if key not in Keywords.__annotations__:
                 raise unknown("keyword", key, (*own, *Keywords.__annotations__), where=maker)
         self._keywords: Mapping[str, Any] = {k: value for k, value in keywords.items() if value is not None}
-        self._maker, self._names = maker, names
+        self._maker, self.names = maker, names
         get = self._keywords.get
         for key in _SWITCHES:
             if get(key, False) not in (True, False):
@@ -111,12 +111,12 @@ class Declared:
         }
         declaration = Declaration(
             variants,
-            self._names,
+            self.names,
             self._sizes,
             get("extremes", False),
             self._budget(),
             finish,
-            self._check_names,
+            self.check_names,
         )
         layouts, is_random, supported = self._layouts(), get("random", False), get("supported", False)
         shared = {
@@ -165,7 +165,7 @@ class Declared:
             raise UsageError(f"{self._maker}: `{key}` is empty, so nothing would be checked.")
         return names
 
-    def _check_names(self, samples: Sequence[Sample]) -> None:
+    def check_names(self, samples: Sequence[Sample]) -> None:
         slots = [slot for sample in samples for slot in sample.slots]
         for naming in (self._mutates, self._aliases, self._tolerance):
             naming.check(slots)
@@ -215,6 +215,6 @@ class Declared:
 
     def _refusals(self, finish: Finish, dtype: torch.dtype, seed: int) -> Iterator[Refusal]:
         for number, invalid in enumerate(self._invalid_calls):
-            builder = Builder(invalid.inputs, self._names, dtype, seed)
+            builder = Builder(invalid.inputs, self.names, dtype, seed)
             sample, _ = builder.build(Recipe(""), "declared", Improvised(self._sizes, 6, 4).__getitem__)
             yield Refusal(replace(finish(sample), name=f"errors{number}"), invalid.raises, invalid.match)

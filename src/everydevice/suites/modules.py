@@ -19,6 +19,7 @@ from everydevice.suites.keywords import Declared, Keywords
 from everydevice.suites.round_trips import round_trips
 
 _MODES = ("train", "eval")
+_BUDGET = 0.5  # less than an op's: each size is swept in both modes, and through many kernels
 
 
 def module_suite(
@@ -56,7 +57,9 @@ def _module_subject(
         if name not in _MODES:
             raise unknown("mode", name, _MODES, where="module_suite")
     names = parameter_names(getattr(make, "forward", None))[1:]
-    declared = Declared("module_suite", inputs, names, keywords, ("reference", "modes"))
+    declared = Declared(
+        "module_suite", inputs, names, {"budget": _BUDGET, **keywords}, ("reference", "modes")
+    )
     blueprint, is_random = Blueprint(make), bool(keywords.get("random"))
     subject = declared.subject(
         blueprint.finish,

@@ -35,7 +35,7 @@ def op_suite(
 
     def compiled(mode: str) -> Subject:
         compiler = Compiler(mode)
-        return compiler.subject(subject, calling(compiler.compiled(_function(op, "op"))))
+        return compiler.subject(subject, calling(compiler.compiled(_callable(op))))
 
     try:
         declared, subject = op_subject(op, inputs, reference, inplace, keywords)
@@ -45,13 +45,18 @@ def op_suite(
 
 
 def op_subject(
-    op: Any, inputs: Inputs | Iterable[Inputs], reference: Any, inplace: Any, keywords: Keywords
+    op: Any,
+    inputs: Inputs | Iterable[Inputs],
+    reference: Any,
+    inplace: Any,
+    keywords: Keywords,
+    maker: str = "op_suite",
 ) -> tuple[Declared, Subject]:
-    function = _function(op, "op")
+    function = _function(op, f"{maker}: the op")
     registered = torch_private.overloads(op)
     schema = _functional_schema(registered)
     names = tuple(a.name for a in schema if not a.kwarg_only) or _names(op) or _names(reference)
-    declared = Declared("op_suite", inputs, names, keywords, ("reference", "inplace"))
+    declared = Declared(maker, inputs, names, keywords, ("reference", "inplace"))
     written = {
         key for i, a in enumerate(schema) if a.alias_info and a.alias_info.is_write for key in (i, a.name)
     }
@@ -71,11 +76,13 @@ def op_subject(
         invoke=calling(function),
         reference=None
         if reference is None or reference is op
-        else calling(_function(reference, "reference")),
+        else calling(_function(reference, f"{maker}: the reference")),
         mutates=mutates,
         aliases=aliases,
         with_out=_out_form(function, registered),
-        in_place=calling(_function(inplace, "in-place form")) if inplace else _in_place_form(op, registered),
+        in_place=calling(_function(inplace, f"{maker}: `inplace`"))
+        if inplace
+        else _in_place_form(op, registered),
         has_fake=True if registered or declared.wants("fake") else False if _is_torchs(op) else None,
     )
     return declared, subject
@@ -87,11 +94,13 @@ def _is_autograd_function(op: Any) -> bool:
 
 def _function(op: Any, role: str) -> Callable[..., Any]:
     if isinstance(op, torch.nn.Module) and any(True for _ in op.parameters()):
-        raise UsageError(
-            f"op_suite: the {role} has parameters. Use module_suite, which moves and checks them."
-        )
+        raise UsageError(f"{role} has parameters. Use module_suite, which moves and checks them.")
     if not callable(op):
-        raise UsageError(f"op_suite: the {role} must be a function, not {op!r}.")
+        raise UsageError(f"{role} must be a function, not {op!r}.")
+    return _callable(op)
+
+
+def _callable(op: Any) -> Callable[..., Any]:
     function: Callable[..., Any] = op.apply if _is_autograd_function(op) else op
     return function
 

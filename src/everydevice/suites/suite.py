@@ -4,7 +4,6 @@ import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-import pytest
 import torch
 
 from everydevice.backends.device import Device
@@ -28,6 +27,7 @@ class Suite:
 
     def as_test(self, devices: Sequence[str], dtypes: Sequence[str]) -> Callable[..., None]:
         """Where it names no devices or no dtypes, those of a mark on it, its class or its module count."""
+        import pytest  # subjects are also built outside pytest
 
         def suite(self: object = None, /, *, check: str, device: torch.device, dtype: torch.dtype) -> None:
             raise UsageError("only pytest can run a suite: assign it to a name such as test_op.")
