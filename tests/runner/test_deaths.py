@@ -123,17 +123,23 @@ def test_a_hang_in_c_that_holds_the_gil(project, start):
     project.write(
         "test_a.py",
         """
-        import ctypes
+        import ctypes, signal
         def test_hangs():
             print("about to hang")
-            while True:
-                ctypes.PyDLL(None).sleep(600)
+            ctypes.PyDLL(None).sleep(600)
+        def test_would_pass_once_woken():
+            signal.signal(signal.SIGUSR2, lambda *args: None)
+            ctypes.PyDLL(None).sleep(600)
         def test_after(): pass
         """,
     )
     done = supervised(project, start, "--ed-timeout=2", "--ed-retries=0", workers=1)
-    assert outcomes(project) == {"test_hangs": "timeout", "test_after": "passed"}
-    for text in ("TIMEOUT test_a.py::test_hangs", "limit of 2 s", "about to hang", "line 6 in test_hangs"):
+    assert outcomes(project) == {
+        "test_hangs": "timeout",
+        "test_would_pass_once_woken": "timeout",
+        "test_after": "passed",
+    }
+    for text in ("TIMEOUT test_a.py::test_hangs", "limit of 2 s", "about to hang", "line 5 in test_hangs"):
         assert text in done.output
     assert not processes_in(project.root)
 
@@ -155,6 +161,15 @@ def test_crashes_during_collection_name_their_files(project, start):
     assert "Collecting test_a.py crashed with SIGSEGV" in done.output
     assert "loading" in project.cases()["test_a.py"]["detail"]
     assert project.cases()["test_a.py"]["kind"] == "crash"
+
+
+def test_a_hang_during_collection_names_its_file(project, start):
+    project.write("conftest.py", "from everydevice.runner import pool; pool._CHORE_SECONDS = 5")
+    project.write("test_a.py", "import ctypes; ctypes.PyDLL(None).sleep(600)")
+    project.write("test_b.py", "def test_b(): pass")
+    done = supervised(project, start, "--ed-timeout=5", workers=1)
+    assert outcomes(project) == {"test_a.py": "error", "test_b": "passed"}
+    assert "Collecting test_a.py ran past the limit of 5 s" in done.output
 
 
 def test_a_crash_in_collection_that_no_file_caused(project, start):

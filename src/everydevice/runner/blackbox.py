@@ -52,7 +52,7 @@ class BlackBox:
         file = self._stack_file = os.open(self.stack, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
         faulthandler.enable(file)
         if STACK_SIGNAL:
-            faulthandler.register(STACK_SIGNAL, file)
+            faulthandler.register(STACK_SIGNAL, file, chain=True)  # and so dies, with its output intact
         real_exit = getattr(os._exit, "__wrapped__", os._exit)
 
         def exit_with_stack(status: int) -> NoReturn:

@@ -31,7 +31,7 @@ class Death:
     @property
     def summary(self) -> str:
         """One line, with the innermost frame or the exception."""
-        lines = [line.strip() for line in self.stack.splitlines()]
+        lines = [line.strip() for line in self.stack.rpartition("Current thread")[2].splitlines()]
         frames = (
             lines[-1:] if self.stack.startswith("Traceback") else [x for x in lines if x.startswith("File ")]
         )
@@ -65,7 +65,7 @@ class Death:
 def examine(child: Child, limit: float) -> Death:
     assert child.status is not None
     name = None
-    if child.hung_at is not None:
+    if child.hung_in:
         cause = f"ran past the limit of {limit:g} s" + " (--ed-timeout)" * (child.activity >= 0)
     elif child.status < 0:
         name = next(
@@ -76,10 +76,10 @@ def examine(child: Child, limit: float) -> Death:
         status = child.status if child.status < 256 else hex(child.status)  # Windows reports faults so
         cause = f"ended its process with exit status {status}"
     return Death(
-        outcome=Outcome.CRASHED if child.hung_at is None else Outcome.TIMEOUT,
+        outcome=Outcome.TIMEOUT if child.hung_in else Outcome.CRASHED,
         cause=cause,
         signal_name=name,
-        note=child.box.read_note(),
+        note=child.note,
         stack=_users_frames(tail_of(child.box.stack)),
         output=[("stdout", tail_of(child.box.stdout)), ("stderr", tail_of(child.box.stderr))],
     )

@@ -48,11 +48,17 @@ class Child:
     born: float = field(default_factory=time.monotonic)
     step: int = 0  # the last that it was seen at
     since: float = field(default_factory=time.monotonic)
-    hung_at: int | None = None  # the step at which it was ended for taking too long
+    # Its activity and note when it ran out of time. The signal that asks for its stack may wake it from a
+    # wait, so nothing that it does or says afterwards counts.
+    hung_in: tuple[int, tuple[str, str]] | None = None
 
     @property
     def activity(self) -> int:
-        return self.box.read()[2]
+        return self.hung_in[0] if self.hung_in else self.box.read()[2]
+
+    @property
+    def note(self) -> tuple[str, str]:
+        return self.hung_in[1] if self.hung_in else self.box.read_note()
 
     def signal(self, number: int) -> None:
         with suppress(OSError):
@@ -179,11 +185,11 @@ class Pool:
                 child.status = child.poll()
             if child.status is not None:
                 yield from self._bury(child)
-            elif not child.serves:
+            elif not child.serves and not child.hung_in:
                 self._end_if_hung(child)
 
     def _sorted(self, child: Child, messages: list[Message]) -> Iterator[tuple[Child, Message]]:
-        for message in messages:
+        for message in () if child.hung_in else messages:
             if message[0] == "ended":
                 self._children[message[1]].status = message[2]
             elif message[0] == "imported":
@@ -224,9 +230,13 @@ class Pool:
         if step != child.step or activity == Phase.IDLE:
             child.step, child.since = step, now
         elif now - child.since > self.limit_for(activity):
-            child.hung_at = step
+            child.hung_in = activity, child.note
             self._ask_for_stack(child)
             child.kill()
+            if (
+                self._server and not step and not child.poll
+            ):  # it was never forked, so the server is what hangs
+                self._server.kill()
 
     def limit_for(self, activity: int) -> float:
         if activity == Phase.STARTING:

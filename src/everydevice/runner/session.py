@@ -41,7 +41,7 @@ class SupervisedSession:
         self._config = config
         self._settings = settings
         self._workers = resources.usable_cores() if settings.workers == "auto" else settings.workers or 1
-        if config.getoption("stepwise", False):
+        if config.getoption("stepwise", False) or config.getoption("stepwise_skip", False):
             self._workers = 1
         self._reason = f"as --ed-start={settings.start} asks"
         self._signal: int | None = None

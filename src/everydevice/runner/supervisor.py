@@ -211,9 +211,9 @@ class Supervisor:
 
     def _ended(self, lane: _Lane, shift: _Shift) -> None:
         child, lane.shift = shift.child, None
-        _, step, activity = child.box.read()
+        activity = child.activity
         death = deaths.examine(child, self._pool.limit_for(activity))
-        if shift.queue and shift.queue[0] == activity and child.hung_at in (None, step):
+        if shift.queue and shift.queue[0] == activity:
             key = self._keys[activity]
             attempt, fatal = deaths.complete(key, shift.reports, death, time.monotonic() - child.since)
             self._features.judge_death(key, fatal, death.note[1])
@@ -223,9 +223,7 @@ class Supervisor:
             if lane.false_starts == _MOST_FALSE_STARTS:
                 self._broken = True
                 self._features.problems.append(f"workers cannot start: the last {death.summary}")
-        elif (
-            shift.ran and child.status and child.hung_at in (None, step) and self._was_sound(shift, activity)
-        ):
+        elif shift.ran and child.status and self._was_sound(shift, activity):
             after = self._keys[shift.ran[-1]].id
             self._features.problems.append(f"outside any test, after {after}, a worker {death.summary}")
         unrun = [index for index in shift.queue if index is not None]
