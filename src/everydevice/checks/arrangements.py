@@ -34,7 +34,7 @@ class Arrangement:
         ], placed
 
 
-def arrangements(trial: Trial) -> Iterator[Arrangement]:
+def arrangements(trial: Trial, most_alone: int = _MOST_ALONE) -> Iterator[Arrangement]:
     sample = trial.sample
     mutated = trial.bench.mutated(sample)
     for layout in layouts_for(trial):
@@ -42,11 +42,12 @@ def arrangements(trial: Trial) -> Iterator[Arrangement]:
             index
             for index, slot in enumerate(sample.slots)
             if _fits(trial, layout, slot.values)
-            and not (layout.repeats and (index in mutated or not slot.free))
+            and not (layout.repeats and not slot.free)
+            and not (index in mutated and (layout.repeats or layout.neg))
             # A module lays out its own parameters, except for .to(memory_format=...).
             and (not slot.is_state or layout.name == "channels_last")
         ]
-        for index in indices[: _MOST_ALONE if len(indices) == 1 or not trial.subject.is_compiled else 0]:
+        for index in indices[: most_alone if len(indices) == 1 or not trial.subject.is_compiled else 0]:
             yield Arrangement(layout, [index], f"{sample.slots[index].name} {_phrase(layout)}")
         if len(indices) > 1:
             yield Arrangement(layout, indices, f"every tensor {_phrase(layout)}")

@@ -41,7 +41,15 @@ def tracked(
 
 
 def differentiable_labels(values: Values) -> list[str]:
-    return [label for label, value in values.items() if isinstance(value, Tensor) and value.requires_grad]
+    """An argument that was changed in place and then returned counts once."""
+    returned = {id(value) for label, value in values.items() if not label.endswith(AFTER)}
+    return [
+        label
+        for label, value in values.items()
+        if isinstance(value, Tensor)
+        and value.requires_grad
+        and not (label.endswith(AFTER) and id(value) in returned)
+    ]
 
 
 def backward(

@@ -70,6 +70,8 @@ def compare(trial: Trial, values: Values) -> None:
 def _moments(trial: Trial, call: Callable[[], Values]) -> dict[str, Array]:
     """For each output, a row of moments for each call."""
     first = as_array(trial.sample.slots[0].values).real if trial.sample.slots else np.zeros(0)
+    dtype = trial.sample.dtype
+    underflow = torch.finfo(dtype if dtype.is_floating_point else torch.float32).smallest_normal
     rows: dict[str, list[list[float]]] = {}
     for _ in range(_CALLS):
         for label, value in call().items():
@@ -79,6 +81,6 @@ def _moments(trial: Trial, call: Callable[[], Values]) -> dict[str, Array]:
                 along = (y * np.sign(first)).mean() if y.shape == first.shape else 0
                 lagged = np.sqrt(np.abs(y * np.roll(y, 1))).mean()
                 rows.setdefault(label, []).append(
-                    [y.mean(), np.abs(y).mean(), (y == 0).mean(), along, lagged]
+                    [y.mean(), np.abs(y).mean(), (np.abs(y) < underflow).mean(), along, lagged]
                 )
     return {label: np.array(moments) for label, moments in rows.items()}

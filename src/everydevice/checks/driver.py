@@ -155,7 +155,7 @@ def _shrunk(check: Check, bench: Bench, finding: Finding, skipped_kinds: frozens
 
 
 def _hints(bench: Bench, sample: Sample) -> Iterator[str]:
-    if bench.device.holds_values and not bench.subject.is_random(sample):
+    if bench.device.holds_values and not (bench.subject.trusts_itself or bench.subject.is_random(sample)):
         state = torch.get_rng_state()
         with suppress(SubjectRaised):
             bench.call(sample, bench.place(sample))

@@ -22,7 +22,7 @@ Place = Callable[[torch.device], Sequence[Tensor]]
 _NO_FAKE = re.compile(r"no fake impl|no fake kernel|There was no fake impl|UnsupportedOperatorException")
 _READS_MEMORY = re.compile(r"data pointer|\.numpy\(\) is not supported")
 _NEEDS_VALUES = re.compile(
-    r"cannot be called on meta tensors|Cannot copy out of meta tensor|data-independent implementation"
+    r"cannot be called on meta tensors|Cannot copy out of meta tensor|data-independent impl|not allocated yet"
 )
 
 
@@ -34,7 +34,7 @@ def fake(trial: Trial) -> None:
     _compare(trial, lambda device: [copy_to(slot.values, device) for slot in trial.sample.slots])
     # Fake calls are slow, and layouts matter to them only on a plain shape and beside sizes of 1.
     is_telling = trial.sample.kind != "size" or any(1 in slot.values.shape for slot in trial.sample.slots)
-    for arrangement in arrangements(trial) if is_telling and not trial.log.findings else ():
+    for arrangement in arrangements(trial, most_alone=2) if is_telling and not trial.log.findings else ():
         layout = arrangement.layout
         if not (layout.conj or layout.neg):
             with trial.variant(layout.name, arrangement.description):
@@ -92,11 +92,11 @@ def _faked(trial: Trial, tensors: Sequence[Tensor]) -> Values:
 
 def _same_metadata(trial: Trial, faked: Values, real: Values, source: str) -> None:
     own = "the fake" if trial.device.holds_values else "meta"
+    trial.log.informative = True
     for label, due in real.items():
         value = faked.get(label)
         if not isinstance(due, Tensor):
             continue
-        trial.log.informative = True
         if not isinstance(value, Tensor):
             trial.fail(Kind.WRONG_METADATA, label, f"{own} gives no tensor, but {source} does")
         elif value.dim() != due.dim() or any(

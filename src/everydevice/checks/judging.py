@@ -21,6 +21,7 @@ from everydevice.samples.sample import Sample, dtype_name, is_inexact
 
 _EPS32 = 2**-23
 _TF32_EPS = 2**-10
+_WITHOUT_B = 8
 _OVERFLOWS_EXP = 30  # with inputs beyond this, a reference's inf may be its own overflow
 _FEW_ELEMENTS = 16
 
@@ -154,9 +155,18 @@ def judge_value(
     if has_nan and verdict.wrong is not None:
         exact = _unless_independent_of_nan(label, actual, exact, oracle)
     eps = precision_of(tensor.dtype, sample, subject)
+    if oracle.rounded is None and eps <= _EPS32:
+        # With no B, nothing shows how much a fused kernel cancels inside. So only gross errors count.
+        standard = replace(standard, relative=_WITHOUT_B * standard.relative, gain=_WITHOUT_B * standard.gain)
+    if not any(is_inexact(slot.values.dtype) for slot in sample.slots) and standard.relative:
+        standard = replace(standard, smallest=eps)  # no input to jitter shows what cancels
     if is_gradient := label.startswith(GRAD):
         # A backward may start from the rounded output, as 1 - y does, and pass through subnormals.
         floor = eps * oracle.weighted_output(exact.size) + torch.finfo(tensor.dtype).smallest_normal / 4
+        if (
+            oracle.rounded is None or sample.kind == "expanded"
+        ):  # one repeated value may sit where the slope is 0
+            floor += 4 * min(eps, _EPS32)
         standard = replace(standard, smallest=standard.smallest + floor)
     verdict = judge(
         actual,

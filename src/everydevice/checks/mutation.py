@@ -45,8 +45,8 @@ def _left_alone(trial: Trial, tensors: Sequence[Tensor], when: str) -> None:
         if not trial.subject.mutates(trial.sample, slot) and not _unchanged(
             trial, slot.name, tensor, slot.values, when
         ):
-            trial.log.hints.update(
-                {} if slot.is_state else {f"if that is meant, declare mutates=[{slot.position!r}].": None}
+            trial.hint(
+                f"if that is meant, declare mutates=[{slot.name if slot.is_state else slot.position!r}]."
             )
 
 
@@ -78,7 +78,7 @@ def _aliases(trial: Trial, values: Values, tensors: Sequence[Tensor]) -> None:
     if shared and not _reference_does_too(trial):
         for label, slot in shared:
             trial.fail(Kind.WRONG_METADATA, label, f"shares memory with {slot.name}")
-            trial.log.hints[f"if it is meant to be a view, declare aliases=[{slot.position!r}]."] = None
+            trial.hint(f"if it is meant to be a view, declare aliases=[{slot.position!r}].")
     inputs = {_storage(tensor) for tensor in tensors if _has_memory(tensor)}
     _among_outputs(
         trial, {label: output for label, output in outputs.items() if _storage(output) not in inputs}
@@ -105,7 +105,7 @@ def _among_outputs(trial: Trial, outputs: Mapping[str, Tensor]) -> None:
     for (first, one), (second, other) in combinations(list(outputs.items())[:16], 2):
         if one.data_ptr() == other.data_ptr():
             trial.fail(Kind.WRONG_METADATA, second, f"shares memory with {first}")
-            trial.log.hints["if that is meant, declare aliases=True."] = None
+            trial.hint("if that is meant, declare aliases=True.")
 
 
 def _reference_does_too(trial: Trial) -> bool:

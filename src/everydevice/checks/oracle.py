@@ -252,12 +252,10 @@ class Oracle:
         ]
         return float(torch.stack(peaks).max()) if peaks else 0
 
-    @property
+    @cached_property
     def is_finite(self) -> bool:
         tensors = (value for value in self.exact.values() if isinstance(value, Tensor))
-        return not any(
-            is_inexact(t.dtype) and not t.sum().isfinite() and not t.isfinite().all() for t in tensors
-        )
+        return not any(is_inexact(t.dtype) and not np.isfinite(as_array(t)).all() for t in tensors)
 
 
 def _gradients(

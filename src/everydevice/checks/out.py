@@ -27,6 +27,8 @@ def out(trial: Trial) -> None:
     plain = {label: value for label, value in trial.plain.items() if not label.endswith(AFTER)}
     if not plain or not all(isinstance(value, Tensor) for value in plain.values()):
         raise NotApplicable("it returns something other than tensors")
+    if any(value.layout is not torch.strided for value in trial.call().values() if isinstance(value, Tensor)):
+        raise NotApplicable("its result is sparse")
     forms = [_out_form(trial, plain) if trial.subject.with_out else False]
     forms.append(_in_place_form(trial, plain, trial.subject.in_place) if trial.subject.in_place else False)
     if not any(forms):
@@ -55,7 +57,10 @@ def _out_form(trial: Trial, plain: Values) -> bool:
         with trial.variant(_kind(layout), f"out= in layout {layout.name!r}", may_refuse=refusable):
             placed = {
                 f"out for {label}": lay_out(
-                    _junk(value), layout if layout.changes(value.shape, value.dtype) else CONTIGUOUS, device
+                    _junk(value),
+                    layout if layout.changes(value.shape, value.dtype) else CONTIGUOUS,
+                    device,
+                    after=_room(value),
                 )
                 for label, value in plain.items()
             }
@@ -104,7 +109,7 @@ def _in_place_form(trial: Trial, plain: Values, invoke: Invoke) -> bool:
         with trial.variant(
             _kind(layout), f"in place, on {slots[0].name} in layout {layout.name!r}", may_refuse=refusable
         ):
-            placed = lay_out(slots[0].values, layout, trial.device.torch_device)
+            placed = lay_out(slots[0].values, layout, trial.device.torch_device, after=_room(result))
             _same(
                 trial,
                 trial.call([placed.tensor, *trial.place()[1:]], invoke),
@@ -113,6 +118,11 @@ def _in_place_form(trial: Trial, plain: Values, invoke: Invoke) -> bool:
             )
             report_stray_writes(trial, {slots[0].name: placed})
     return True
+
+
+def _room(target: Tensor) -> int:
+    """So that a kernel that mistakes a target's strides is caught writing, and does not corrupt the heap."""
+    return min(64 * target.numel(), 2**16) + 1024
 
 
 def _kind(layout: Layout) -> str | None:

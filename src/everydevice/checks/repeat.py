@@ -2,6 +2,7 @@
 
 import time
 
+import torch
 from torch import Tensor
 
 from everydevice.checks.calls import Values, on_host
@@ -52,7 +53,7 @@ def _refilled(trial: Trial, other: Trial) -> None:
     """A cache keyed by a tensor's address outlives its values."""
     due, tensors = other.plain, trial.place()
     if [t.shape for t in tensors] != [s.values.shape for s in other.sample.slots] or any(
-        map(is_expanded, tensors)
+        t.layout is not torch.strided or is_expanded(t) for t in tensors
     ):
         return
     trial.call(tensors)

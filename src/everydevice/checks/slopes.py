@@ -26,12 +26,17 @@ from everydevice.samples.layouts import copy_to
 from everydevice.samples.values import EXTREME
 
 _MOST_ELEMENTS = 20_000
+_DIRECTIONS = 6
 _STEPS = (2**-20, 2**-13, 2**-9, 2**-6, 2**-4)  # of an input's spread; a kernel may round to float32 inside
 
 
 def compare(trial: Trial, forward: Forward, oracle: Oracle) -> None:
     sample = trial.sample
-    if (sample.elements > _MOST_ELEMENTS and sample.kind != "base") or sample.kind in EXTREME or trial.log.findings:
+    if (
+        (sample.elements > _MOST_ELEMENTS and sample.kind != "base")
+        or sample.kind in EXTREME
+        or trial.log.findings
+    ):
         return
     route = oracle.route
     if (
@@ -114,15 +119,26 @@ class _Probe:
         return agrees
 
     def judge(self, index: int) -> None:
+        """A fault can be slight along one direction by luck, so the base sample must agree along two."""
+        log, is_base = self._trial.log, self._trial.sample.kind == "base"
+        found, needed = len(log.findings), 1 + is_base
+        for _ in range(_DIRECTIONS if is_base else 1):
+            needed -= self._agrees(index)
+            if not needed or len(log.findings) > found:
+                return
+        if is_base:
+            log.left_out["on which finite differences cannot decide, as at a kink"] += 1
+
+    def _agrees(self, index: int) -> bool:
         eps = torch.finfo(self._point[index].dtype).eps
         direction, slopes = self._scaled_direction(index), []
         for step in (step for step in _STEPS if step > 4 * eps):
             slope = self._slope({index: direction}, step)
             if not math.isfinite(slope.gap):
-                return
+                return False
             if abs(slope.gap) <= max(1e-3, 4 * eps) * slope.scale:
                 self._trial.log.informative |= slope.scale > 0
-                return
+                return True
             slopes.append(slope)
         # Convict only where two steps agree on the gap, well above what rounding or a kink could make of it.
         for finer, slope in pairwise(slopes):
@@ -133,7 +149,8 @@ class _Probe:
                 self._trial.fail(
                     Kind.WRONG_VALUE, label, "differs from finite differences", detail, error=error
                 )
-                return
+                return False
+        return False
 
     def _scaled_direction(self, index: int) -> Tensor:
         point = self._point[index]

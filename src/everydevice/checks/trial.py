@@ -131,8 +131,14 @@ class Trial:
         arguments, roots = tracked(
             self.sample, placed, wanted or self.wanted, self.bench.mutated(self.sample)
         )
+        histories = {id(tensor): tensor.grad_fn for tensor in arguments if tensor.grad_fn}
         with self._unless_forward_only():
-            return Forward(self.call(arguments), roots, arguments)
+            values = self.call(arguments)
+        # A kernel that writes through a pointer adds nothing to its argument's history, so has no backward.
+        untracked = {
+            k: v.detach() for k, v in values.items() if id(v) in histories and v.grad_fn is histories[id(v)]
+        }
+        return Forward(values | untracked, roots, arguments)
 
     def backward(
         self, forward: Forward, cotangents: Mapping[str, Tensor] | None = None, *, keep: bool = False
@@ -242,8 +248,16 @@ class Trial:
         if isinstance(error.__cause__, torch.OutOfMemoryError) and self.sample.kind == "size":
             self.log.left_out["the device ran out of memory"] += 1
             return
+        if isinstance(error.__cause__, Warning) and self.sample.kind != "base":
+            self.log.left_out["on which it warns, as that raises here"] += 1
+            return
         failure, frames = raised(error.__cause__)
         self.report(Difference("the call", failure, tuple(frames)))
+
+    def hint(self, text: str) -> None:
+        """Advice on a suite's keywords, which a catalogue's entry does not have."""
+        if text and not self.subject.trusts_itself:
+            self.log.hints[text] = None
 
     def skips(self, kind: str) -> bool:
         if kind in self.log.skipped_kinds:
@@ -263,7 +277,7 @@ class Trial:
         except SubjectRaised as error:
             if not may_refuse:
                 self.report_raised(error)
-                log.hints.update({hint: None} if hint else {})
+                self.hint(hint)
         except (OutOfDomain, NotApplicable):
             pass  # only values derived from the sample's get here; the sample itself was judged
         finally:

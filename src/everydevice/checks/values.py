@@ -1,5 +1,7 @@
 """`reference` and `gradient`: the results are the reference's."""
 
+from torch import Tensor
+
 from everydevice.checks import distribution, second_opinion, slopes
 from everydevice.checks.bench import NotApplicable
 from everydevice.checks.calls import differentiable_labels
@@ -50,7 +52,7 @@ def _reaches_outputs(trial: Trial, forward: Forward) -> bool:
     if differentiable_labels(forward.values):
         trial.bench.has_backward = True
         return True
-    if not any(getattr(value, "numel", int)() for value in forward.values.values()):
+    if forward.values and all(isinstance(v, Tensor) and not v.numel() for v in forward.values.values()):
         return False
     if not (
         trial.subject.differentiable

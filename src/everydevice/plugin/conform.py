@@ -13,12 +13,13 @@ import pytest
 from everydevice.errors import UsageError, unknown
 from everydevice.model.names import CHECKS, DTYPE_GROUPS, DTYPES
 from everydevice.plugin import refusals
+from everydevice.plugin.rerun import COMMAND
+from everydevice.plugin.run_line import SCOPE
 from everydevice.plugin.stash import SETTINGS
 
 if TYPE_CHECKING:
     from everydevice.suites.catalogue.entries import Entry
 
-COMMAND = SCOPE = pytest.StashKey()  # TEMP
 ROOT_ID = "conform"
 
 

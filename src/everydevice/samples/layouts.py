@@ -161,6 +161,8 @@ def span(shape: Shape, strides: Sequence[int]) -> int:
 
 
 def is_expanded(tensor: Tensor) -> bool:
+    if tensor.layout is not torch.strided:
+        return False
     return any(size > 1 and not stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
 
 

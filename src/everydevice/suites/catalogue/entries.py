@@ -34,6 +34,7 @@ class Entry:
     backward_dtypes: Callable[[str], frozenset[str]]
     op: Callable[..., Any] | None = None  # None for a module
     in_place: Callable[..., Any] | None = None
+    is_cuda_only: bool = False
     has_out: bool = False
     is_elementwise: bool = False
     is_reduction: bool = False

@@ -47,6 +47,7 @@ class Listed:
     dtype: torch.dtype
     seed: int
     full: bool
+    takes_other_values: bool = True
 
     def samples(self, breadth: Breadth) -> Iterator[Sample | LeftOut]:
         most = (_FULL if self.full else _QUICK).get(breadth)
@@ -81,8 +82,8 @@ class Listed:
         for number, example in enumerate(self._seeded(self.entry.invalid_examples())):
             sample = self._sample(f"invalid{number}", example)
             storages = [s.values.untyped_storage().data_ptr() for s in sample.slots if _is_dense(s.values)]
-            # Each tensor is moved by itself, so those that overlap would no longer do so.
-            if len(set(storages)) == len(storages):
+            # Each tensor is moved by itself, so those that overlap or are on two devices would no longer be.
+            if len(set(storages)) == len(storages) and all(slot.values.is_cpu for slot in sample.slots):
                 yield replace(sample, kind="declared"), example
 
     def _seeded(self, examples: Iterable[Example]) -> list[Example]:
@@ -110,7 +111,7 @@ class Listed:
                 position,
                 tensor.detach(),
                 tensor.requires_grad,
-                is_free and "linalg" not in self.entry.name,
+                is_free and self.takes_other_values,
             )
 
         call, slots = slotted(example.call, ("input",), slot)

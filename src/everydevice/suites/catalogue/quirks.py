@@ -15,7 +15,9 @@ class Quirk:
     on_cpu: tuple[int | str, ...] = ()  # arguments that stay there on any device
     invariants: bool = False  # compare what the catalogue derives from the result, and not the result
     own_dtype: bool = False  # a wider dtype gives another function, and so no reference
-    second_opinion: bool = True
+    second_opinion: bool = True  # NumPy's function, or the catalogue's formula, is the same function
+    fixed_values: bool = False  # repeating its values, for a stride of 0, leaves its domain
+    refuses_layouts: bool = False
 
 
 QUIRKS = (
@@ -35,14 +37,34 @@ QUIRKS = (
         ("layout", "memory", "out"),
         mutates=(0,),
     ),
-    Quirk("nextafter view_as_real frexp", "its result depends on the dtype's bits", own_dtype=True),
+    Quirk(
+        "view view_as view_as_* view_copy torch._scaled_mm*", "it needs certain strides", refuses_layouts=True
+    ),
+    Quirk("native_group_norm", "group_norm makes its arguments contiguous for it", refuses_layouts=True),
+    Quirk("nextafter frexp nan_to_num", "its result depends on the dtype's limits", own_dtype=True),
     Quirk(
         "linalg.eig* linalg.svd svd *_lowrank",
-        "vectors are unique only up to sign and order",
+        "vectors are unique only up to sign",
         ("out",),
         invariants=True,
     ),
+    Quirk(
+        "linalg.* *det cholesky* lu* *inverse *std* *var*", "repeated values are singular", fixed_values=True
+    ),
     Quirk("tensor_split", "its indices stay on the CPU", on_cpu=(1,)),
+    Quirk(
+        "cauchy exponential geometric log_normal normal.in_place uniform", "it fills its input", mutates=(0,)
+    ),
+    Quirk("normal normal.number_mean", "its gradient is defined to be 0", ("gradient",)),
+    Quirk(
+        "*batch_norm* *instance_norm",
+        "it updates running statistics",
+        mutates=(1, 2, 3, 4, "running_mean", "running_var"),
+    ),
+    Quirk("std var", "NumPy's default correction is 0", second_opinion=False),
+    Quirk("nn.PReLU", "the catalogue's formula assumes equal weights", second_opinion=False),
+    Quirk("nn.*Loss", "its result is no image", ("memory_format",)),
+    Quirk("nn.TransformerEncoder", "it is given layers that are already built", ("state",)),
 )
 
 

@@ -13,7 +13,7 @@ from everydevice.checks.calls import CPU
 from everydevice.checks.oracle import Route
 from everydevice.checks.subject import Claims, Invoke, Refusal, Subject, calling
 from everydevice.model.names import DTYPE_GROUPS
-from everydevice.samples.layouts import copy_to
+from everydevice.samples.layouts import LAYOUT_NAMES, copy_to
 from everydevice.samples.sample import Sample, Slot, dtype_name
 from everydevice.suites.catalogue.entries import Entry
 from everydevice.suites.catalogue.listed import Listed
@@ -34,6 +34,8 @@ class CatalogueSuite(Suite):
 
     def checks_for(self, device: Device, dtype: torch.dtype) -> list[str]:
         name, claimed = dtype_name(dtype), self.entry.dtypes(device.name)
+        if self.entry.is_cuda_only and device.torch_device.type != "cuda":
+            return []
         if not self.every_dtype and name not in (*_QUICK_DTYPES, _first_of(claimed)):
             return []
         checks = super().checks_for(device, dtype)
@@ -41,8 +43,9 @@ class CatalogueSuite(Suite):
             return ["dtypes"] * ("dtypes" in checks and device.name in LISTED_DEVICES and self.every_dtype)
         if name not in self.entry.backward_dtypes(device.name):
             checks = [check for check in checks if check != "gradient"]
-        # Whether a call is valid seldom depends on its dtype.
-        return [check for check in checks if check != "errors" or name == _first_of(claimed)]
+        # Whether a call is valid seldom depends on its dtype, and fake calls are slow.
+        once = ("errors",) if self.every_dtype or not device.holds_values else ("errors", "fake")
+        return [check for check in checks if check not in once or name == _first_of(claimed)]
 
 
 def _first_of(dtypes: frozenset[str]) -> str | None:
@@ -65,7 +68,7 @@ def catalogue_suite(entry: Entry, *, full: bool, every_dtype: bool) -> Catalogue
 
     def refusals(dtype: torch.dtype, seed: int) -> Iterator[Refusal]:
         for sample, example in Listed(entry, dtype, seed, full).invalid() if entry.invalid_examples else ():
-            if example.raises and entry.has_reliable_errors:
+            if example.raises and example.raises is not Exception and entry.has_reliable_errors:
                 yield Refusal(sample, example.raises, example.match)
 
     def claims(device: str, dtype: torch.dtype) -> Claims:
@@ -73,9 +76,14 @@ def catalogue_suite(entry: Entry, *, full: bool, every_dtype: bool) -> Catalogue
 
     shared: dict[str, Any] = {
         "name": entry.name,
-        "source": lambda dtype, seed, scout: Listed(entry, dtype, seed, full),
+        "source": lambda dtype, seed, scout: Listed(
+            entry, dtype, seed, full, not any(q.fixed_values for q in quirks)
+        ),
         "trusts_itself": True,
         "real_neg_bit": True,
+        "layouts": frozenset(
+            ["contiguous"] if any(quirk.refuses_layouts for quirk in quirks) else LAYOUT_NAMES
+        ),
         "has_fake": True,
         "refusals": refusals,
         "skipped": skipped,

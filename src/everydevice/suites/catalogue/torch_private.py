@@ -43,7 +43,8 @@ def _op_entry(info: Any) -> Entry:
         op=info.op,
         examples=partial(_op_examples, info),
         invalid_examples=info.error_inputs_func and partial(_invalid_op_examples, info),
-        dtypes=lambda device: _names(info.dtypesIf.get(device, info.dtypesIf.get("cpu", info.dtypes))),
+        dtypes=partial(_forward_dtypes, info),
+        is_cuda_only=_is_cuda_only(info),
         backward_dtypes=partial(_backward_dtypes, info),
         in_place=info.inplace_variant,
         has_out=info.supports_out,
@@ -58,6 +59,20 @@ def _op_entry(info: Any) -> Entry:
 
 def _names(dtypes: Iterable[torch.dtype]) -> frozenset[str]:
     return frozenset(map(dtype_name, dtypes))
+
+
+def _forward_dtypes(info: Any, device: str) -> frozenset[str]:
+    return _names(info.dtypesIf.get(device, info.dtypesIf.get("cpu", info.dtypes)))
+
+
+def _is_cuda_only(info: Any) -> bool:
+    rules = (
+        rule
+        for rule in info.decorators
+        if not getattr(rule, "test_name", None) and not getattr(rule, "cls_name", None)
+    )
+    decorators = (decorator for rule in rules for decorator in getattr(rule, "decorators", [rule]))
+    return any(getattr(decorator, "__name__", "") == "onlyCUDA" for decorator in decorators)
 
 
 def _backward_dtypes(info: Any, device: str) -> frozenset[str]:
@@ -144,7 +159,8 @@ def _maker(info: Any, given: Any) -> Callable[[], torch.nn.Module]:
 
 def _own_copy(leaf: Any) -> Any:
     if isinstance(leaf, torch.Tensor):
-        return leaf.detach().to(torch.get_default_device(), copy=True)
+        dtype = torch.float32 if leaf.is_floating_point() else None  # as the module is, until it is converted
+        return leaf.detach().to(torch.get_default_device(), dtype, copy=True)
     return copy.deepcopy(leaf) if isinstance(leaf, torch.nn.Module) else leaf
 
 
