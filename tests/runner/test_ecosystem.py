@@ -14,7 +14,7 @@ from runner_support import RESULTS, STARTS, outcomes, supervised
 both_starts = pytest.mark.parametrize("start", STARTS)
 
 FEATURES = """
-    import logging, os, random, unittest, warnings, pytest
+    import gc, logging, os, random, unittest, warnings, pytest
 
     random.seed(5)
     FIRST = random.Random(5).random()
@@ -32,6 +32,7 @@ FEATURES = """
         os.write(1, b"%d" % n)
         assert capfd.readouterr().out == str(n)
 
+    def test_garbage_is_collected_as_usual(): assert gc.isenabled() and gc.get_threshold()[0] < 10_000
     def test_warns(): warnings.warn("mind the gap", OwnWarning)
     def test_property(record_property): record_property("thing", Opaque())
 

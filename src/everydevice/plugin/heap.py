@@ -8,7 +8,8 @@ _YOUNG_OBJECTS = 200_000
 
 
 def register(config: pytest.Config) -> None:
-    config.pluginmanager.register(_Heap(), "everydevice-heap")
+    if not config.pluginmanager.has_plugin("everydevice-heap"):
+        config.pluginmanager.register(_Heap(), "everydevice-heap")
 
 
 class _Heap:
@@ -20,4 +21,8 @@ class _Heap:
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_finish(self) -> None:
         gc.freeze()
+        gc.set_threshold(*self._thresholds)
+
+    def pytest_unconfigure(self) -> None:
+        """The supervisor finishes no collection, and so piles up its reports at the high threshold too."""
         gc.set_threshold(*self._thresholds)

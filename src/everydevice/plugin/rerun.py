@@ -4,9 +4,13 @@ import os
 import shlex
 import subprocess
 import sys
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import pytest
+
+# On the config, where another program than pytest reruns cases. It is given the id and the --ed- options.
+COMMAND = pytest.StashKey[Callable[[str, Sequence[str]], list[str]]]()
 
 # The options that change what a case does, or whether it exists.
 _KEPT = ("device", "dtype", "check", "sample", "setup", "mode", "seed", "ledger", "timeout", "repeat")
@@ -14,17 +18,21 @@ _KEPT = ("device", "dtype", "check", "sample", "setup", "mode", "seed", "ledger"
 
 def rerun_command(config: pytest.Config, node_id: str, *extra_args: str) -> str:
     """A command to paste where this run was started. `extra_args` come last, so they override."""
-    path, separator, name = node_id.partition("::")
-    relative = Path(os.path.relpath(config.rootpath / path, config.invocation_params.dir))
-    words = [*_pytest(config), relative.as_posix() + separator + name]
+    options: list[str] = []
     replaced = {word.partition("=")[0] for word in extra_args}
     for option in _KEPT:
         value = config.getoption(f"ed_{option}")
         if value is not None and f"--ed-{option}" not in replaced:
-            words += [f"--ed-{option}={each}" for each in (value if isinstance(value, list) else [value])]
+            options += [f"--ed-{option}={each}" for each in (value if isinstance(value, list) else [value])]
     if config.getoption("ed_run_skipped"):
-        words.append("--ed-run-skipped")
-    words += extra_args
+        options.append("--ed-run-skipped")
+    options += extra_args
+    if COMMAND in config.stash:
+        words = config.stash[COMMAND](node_id, options)
+    else:
+        path, separator, name = node_id.partition("::")
+        relative = Path(os.path.relpath(config.rootpath / path, config.invocation_params.dir))
+        words = [*_pytest(config), relative.as_posix() + separator + name, *options]
     return subprocess.list2cmdline(words) if sys.platform == "win32" else shlex.join(words)
 
 

@@ -17,11 +17,16 @@ from everydevice.model.cases import Run, Selection
 from everydevice.plugin.stash import SETTINGS
 from everydevice.runner.attempts import encodable
 
+# On the config: the selection's `paths` and `filtered`, where pytest's arguments do not tell.
+SCOPE = pytest.StashKey[tuple[tuple[str, ...], bool]]()
+
 _FILTERS = ("keyword", "markexpr", "deselect", "ignore", "ignore_glob", "lf", "stepwise")
 
 
 def describe_run(config: pytest.Config, hardware: Mapping[str, str]) -> Run:
     settings = config.stash[SETTINGS]
+    filtered = any(config.getoption(name, None) for name in _FILTERS)
+    paths, filtered = config.stash.get(SCOPE, None) or (_paths(config), filtered)
     run = Run(
         started=datetime.now(UTC).isoformat(timespec="seconds"),
         commit=settings.commit or _head(config.rootpath),
@@ -37,8 +42,8 @@ def describe_run(config: pytest.Config, hardware: Mapping[str, str]) -> Run:
             mode=settings.mode,
             seed=settings.seed,
             shard=settings.shard,
-            paths=_paths(config),
-            filtered=any(config.getoption(name, None) for name in _FILTERS),
+            paths=paths,
+            filtered=filtered,
         ),
     )
     return msgspec.convert(encodable(msgspec.to_builtins(run)), Run)

@@ -8,7 +8,7 @@ import pytest
 
 from everydevice.errors import UsageError
 from everydevice.model.ids import CaseKey
-from everydevice.plugin import expectations, matrix, shards
+from everydevice.plugin import expectations, heap, matrix, shards
 from everydevice.plugin.evidence import evidence_of
 from everydevice.plugin.recorder import RECORDER
 from everydevice.plugin.repeat import Repeat
@@ -56,6 +56,7 @@ def _supervise(config: pytest.Config) -> None:
     settings = config.stash[SETTINGS]
     if settings.start == "fork" and not hasattr(os, "fork"):
         raise UsageError("--ed-start=fork: this platform has no fork. Use spawn or auto.")
+    heap.register(config)
     config.stash[FEATURES] = Features(
         key_of=key_of,
         device_of=matrix.device_of,

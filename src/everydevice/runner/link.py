@@ -1,6 +1,5 @@
 """The plugin that makes a pytest session a child of the supervisor: it collects, then serves or works."""
 
-import gc
 import json
 import os
 import sys
@@ -27,7 +26,6 @@ _REPORTER_HOOKS = (
     "pytest_warning_recorded",
     "pytest_keyboard_interrupt",
 )
-_COLLECTION_GC = (200_000, 100, 1000)  # at Python's thresholds, half of collection is the garbage collector
 _INTERNAL_ERROR = int(pytest.ExitCode.INTERNAL_ERROR)
 
 
@@ -88,8 +86,6 @@ class Link:
         pytest_private.mute(config, _REPORTER_HOOKS, keep=self)
         self._take_own_files(config)
         self._box.record_stacks()  # pytest has since pointed faulthandler at the terminal
-        thresholds = gc.get_threshold()
-        gc.set_threshold(*_COLLECTION_GC)
         try:
             yield
         except BaseException as error:
@@ -97,8 +93,6 @@ class Link:
                 self._die()
             self._inventory = replace(self._inventory, ending=describe_ending(error))
             session.items = []
-        gc.freeze()
-        gc.set_threshold(*thresholds)
         if self._collects:
             self._channel.send("collected", vars(self._take_inventory(session)))
         return True

@@ -1,4 +1,4 @@
-"""The private parts of pytest, pluggy and coverage that running tests in other processes needs."""
+"""The private parts of pytest, pluggy and coverage that the plugin needs."""
 
 import copy
 import inspect
@@ -66,6 +66,11 @@ def abandon_fixtures(session: pytest.Session) -> None:
         if capture is not None:
             capture.resume_global_capture()
         session._setupstate.teardown_exact(None)
+
+
+def skip_at_item(reason: str) -> BaseException:
+    """A skip that is reported at the test's own line."""
+    return pytest.skip.Exception(reason, _use_item_location=True)
 
 
 def stand_in(item: pytest.Item) -> pytest.Item:

@@ -153,7 +153,6 @@ class SupervisedSession:
 
     def _be_collector(self, session: pytest.Session, number: int, channel: Channel) -> NoReturn:
         self._restore_signals()
-        gc.enable()
         self._config.pluginmanager.unregister(self)
         Link(self._pool.orders, number, channel, collects=True).run_forked(session)
 
@@ -220,8 +219,6 @@ class SupervisedSession:
         if threading.current_thread() is threading.main_thread():
             heeded = [n for n in processes.STOP_SIGNALS if signal.getsignal(n) not in (signal.SIG_IGN, None)]
             self._handlers = {number: signal.signal(number, self._note_signal) for number in heeded}
-        collecting = gc.isenabled()
-        gc.disable()  # pytest keeps every report, and walking them again and again is slow
         try:
             yield
             self._check_signals()
@@ -230,9 +227,7 @@ class SupervisedSession:
             raise
         finally:
             self._restore_signals()
-            gc.freeze()
-            if collecting:
-                gc.enable()
+            gc.freeze()  # or pytest's last collections walk every report
 
     def _note_signal(self, number: int, frame: FrameType | None) -> None:
         self._signal = number
