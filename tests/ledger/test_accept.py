@@ -56,11 +56,32 @@ def test_anything_but_not_implemented_needs_a_reason_and_can_be_picked(desk):
 
 
 @pytest.mark.parametrize(
-    "option", [("--kind", "crsh"), ("--device", "cdua"), ("--reason", " "), ("--expires", "2020-01-01")]
+    "option",
+    [
+        ("--kind", "crsh"),
+        ("--device", "cdua"),
+        ("--reason", " "),
+        ("--expires", "2020-01-01"),
+        ("--test", "t.py::b"),
+    ],
 )
 def test_bad_options_write_nothing(desk, option):
     assert desk.cli("accept", desk.results(desk.case("t.py::a", desk.missing())), *option).exit_code == 2
     assert not desk.path.exists()
+
+
+@pytest.mark.parametrize("typed", ["dir", "dir/", "dir/t.py", "dir/t.py::T", "dir/t.py::T::a", "*::a[*]"])
+def test_tests_are_picked_as_on_pytests_command_line(desk, typed):
+    results = desk.results(
+        desk.case("dir/t.py::T::a[3]", desk.missing()), desk.case("dirt.py::b", desk.missing())
+    )
+    assert desk.json("accept", results, "--test", typed)["accepted"] == ["dir/t.py::T::a[3]"]
+
+
+def test_pytests_count_of_failed_subtests_gets_no_entry(desk):
+    count = Failure(Kind.RAISED, "contains 1 failed subtest")
+    desk.cli("accept", desk.results(desk.case("t.py::a", desk.raised(), count)), "--reason", "why")
+    assert [entry["raises"] for entry in desk.entries] == ["ValueError"]
 
 
 def test_a_dry_run_shows_the_diff_and_writes_nothing(desk):
@@ -88,6 +109,7 @@ def test_one_gradient_does_not_excuse_another(desk):
     assert desk.excuses(first) and not desk.excuses(second)
 
 
+LISTS = "assert {} == due\n  \n  At index {} diff: {} != 4.0\n  Use -v to get more diff"
 CLOSE = "Tensor-likes are not close!\n\nMismatched elements: {} / 8\nGreatest absolute difference: {}"
 
 
@@ -98,6 +120,17 @@ CLOSE = "Tensor-likes are not close!\n\nMismatched elements: {} / 8\nGreatest ab
         ("OSError", "cannot open '/tmp/a-1/x.bin'", "cannot open '/tmp/a-22/x.bin'", "cannot write '/tmp/x'"),
         ("RuntimeError", "out of memory: 2.00 GiB", "out of memory: 512.00 MiB", "out of range: 2.00 GiB"),
         ("RuntimeError", "f(x) [a|b] $*+?\\ \x1b[0m größe", None, "f(x) [a|b] $*+?\\ \x1b[0m klein"),
+        ("RuntimeError", "CUDA error 700 in block 3", "CUDA error 700 in block 4", "CUDA error 2 in block 3"),
+        ("RuntimeError", "error 0.25 is large", "error 0.3 is large", "error 0.25 is small"),
+        ("SystemExit", "3", None, "4"),
+        ("AssertionError", LISTS.format("(2, 3)", 1, 3), None, LISTS.format("(2, 1)", 1, 1)),
+        (
+            "AssertionError",
+            LISTS.format("[2, ...]", 9, 3),
+            LISTS.format("[2, 2, 2]", 9, 3),
+            LISTS.format("[2, ...]", 8, 3),
+        ),
+        ("AssertionError", LISTS.format("[4.001]", 0, 4.001), None, LISTS.format("[1.0]", 0, 1.0)),
         ("RuntimeError", "boom", None, "boom, and worse"),
         ("RuntimeError", "", None, "now with words"),
         ("RuntimeError", "\n  failed:\r\n  no kernel\r\n", None, "\n  failed:\r\n  no memory\r\n"),
@@ -225,10 +258,48 @@ def test_a_partial_run_says_nothing_of_the_rest_of_a_wildcard(desk, partial):
 
 def test_a_whole_run_replaces_a_wildcard_by_what_still_fails(desk):
     desk.entry(tests=["t.py::*"])
-    desk.cli("accept", desk.results(desk.case("t.py::a[cpu]"), desk.case("t.py::b[cpu]", desk.raised())))
+    desk.cli("accept", desk.results(desk.case("t.py::a"), desk.case("t.py::b", desk.raised())))
     assert desk.entries == [{"tests": ["t.py::b"], "expect": "fail", "reason": "known"}]
-    desk.cli("accept", desk.results(desk.case("t.py::a[cpu]"), desk.case("t.py::b[cpu]")))
+    desk.cli("accept", desk.results(desk.case("t.py::a"), desk.case("t.py::b")))
     assert desk.entries == []
+
+
+@pytest.mark.parametrize("pattern", ["t.py::a", "t.py::*"])
+def test_a_pass_on_the_cpu_leaves_an_entry_with_no_devices_to_the_others(desk, pattern):
+    desk.entry(tests=[pattern])
+    results = desk.results(desk.case("t.py::a[cpu-int8]"))
+    assert "--all-devices" in desk.cli("accept", results).output
+    assert desk.expects("t.py::a[cuda-int8]") and not desk.expects("t.py::a[cpu-int8]")
+    assert not desk.json("accept", results)["changed"] and desk.cli("audit", results).exit_code == 0
+    desk.cli("accept", results, "--all-devices")
+    assert desk.entries == []
+
+
+@pytest.mark.parametrize(
+    ("absent", "selection"),
+    [
+        ("gpu.py", {}),  # importorskip
+        ("gpu.py::b[no-device]", {}),
+        ("gpu.py::b[no-device-3]", {}),
+        (None, {"dtypes": ("int8",)}),
+        (None, {"devices": ("cpu",)}),
+    ],
+)
+def test_a_wildcard_stays_for_tests_that_this_machine_did_not_generate(desk, absent, selection):
+    desk.entry(tests=["*"])
+    skipped = [desk.case(absent, outcome="skipped")] if absent else []
+    desk.cli("accept", desk.results(desk.case("t.py::a"), *skipped, **selection))
+    assert desk.expects("gpu.py::b[cuda-float32]") and not desk.expects("t.py::a")
+
+
+def test_junit_xml_does_not_say_that_it_has_all_of_a_wildcard(desk):
+    desk.entry(tests=["t.py::*"])
+    (desk.root / "t.py").touch()
+    (desk.root / "junit.xml").write_text(
+        '<testsuite name="pytest"><testcase classname="t" name="test_a"/></testsuite>'
+    )
+    desk.cli("accept", "junit.xml")
+    assert desk.expects("t.py::test_b") and not desk.expects("t.py::test_a")
 
 
 def test_an_entry_that_partial_runs_emptied_goes_after_a_whole_run(desk):
@@ -263,7 +334,7 @@ def test_a_flaky_entry_goes_after_enough_clean_runs_and_a_skip_once_tried(desk):
     first = desk.results(*untried)
     assert not desk.json("accept", first)["changed"]
     tried = desk.case("t.py::flaky", runs=50), desk.case("t.py::skip", expected="skip")
-    desk.cli("accept", first, desk.results(*tried, desk.case(op, expected="skip")))
+    desk.cli("accept", first, desk.results(*tried, desk.case(op, expected="skip")), "--all-devices")
     assert desk.entries == []
 
 

@@ -43,6 +43,7 @@ _KINDS = {kind.value.replace(" ", "-"): kind for kind in Kind}
 @click.option("--check", "checks", metavar="NAMES", multiple=True, help="Only these checks.")
 @click.option("--kind", "kinds", metavar="NAMES", multiple=True, help=f"Only these: {', '.join(_KINDS)}.")
 @click.option("--flaky", is_flag=True, help="Take a case that passed in another file, as flaky.")
+@click.option("--all-devices", is_flag=True, help="The project runs on no device that these results lack.")
 @clean_runs_option
 @dry_run_option
 @ledger_option
@@ -59,6 +60,7 @@ def command(
     checks: tuple[str, ...],
     kinds: tuple[str, ...],
     flaky: bool,
+    all_devices: bool,
     clean_runs: int,
     dry_run: bool,
     ledger: Path | None,
@@ -78,6 +80,7 @@ def command(
         issue=issue or None,
         expires=expires.date() if expires else None,
         flaky=flaky,
+        all_devices=all_devices,
         clean_runs=clean_runs,
         tests=tuple(map(normalised, tests)),
         devices=_among(devices, "device", [*DEVICES, *DEVICE_GROUPS, *before.backends, *sorted(ran)]),

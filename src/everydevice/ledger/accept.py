@@ -6,12 +6,13 @@ from dataclasses import dataclass, field
 from datetime import date
 from typing import NamedTuple
 
+from everydevice.errors import UsageError
 from everydevice.ledger.edits import Edit
 from everydevice.ledger.file import Ledger
-from everydevice.ledger.narrowing import is_emptied, narrowed
+from everydevice.ledger.narrowing import is_emptied, is_for_other_devices, narrowed
 from everydevice.ledger.new_entries import Taken, new_entries
 from everydevice.ledger.observations import Evidence, Observation
-from everydevice.ledger.patterns import PatternIndex
+from everydevice.ledger.patterns import PatternIndex, selected_by
 from everydevice.ledger.rules import (
     UNTRIAGED,
     Rule,
@@ -34,6 +35,7 @@ class Request:
     issue: str | None = None
     expires: date | None = None
     flaky: bool = False  # take a case that failed in one file and passed in another
+    all_devices: bool = False  # the results have every device that the project runs on
     clean_runs: int = CLEAN_RUNS
     tests: tuple[str, ...] = ()
     devices: tuple[str, ...] = ()
@@ -61,7 +63,8 @@ class Changes:
 
 
 def plan(ledger: Ledger, results: Sequence[Results], request: Request) -> Changes:
-    return _Planner(ledger, Evidence(results, ledger.backends), request).changes()
+    evidence = Evidence(results, ledger.backends, all_devices=request.all_devices)
+    return _Planner(ledger, evidence, request).changes()
 
 
 class _Planner:
@@ -69,7 +72,11 @@ class _Planner:
         self._ledger = ledger
         self._evidence = evidence
         self._request = request
-        self._tests = PatternIndex((pattern, True) for pattern in request.tests)
+        self._tests = PatternIndex(
+            (pattern, typed)
+            for typed in request.tests
+            for pattern in (typed, f"{typed}/*", *selected_by(typed))
+        )
         self._applying = applying_rules(ledger, evidence)
         self._standings = standings_of(self._applying, request.clean_runs)
         self._dropped: dict[int, set[Observation]] = defaultdict(set)  # by the entry's number
@@ -77,12 +84,16 @@ class _Planner:
 
     def changes(self) -> Changes:
         changes, request = self._changes, self._request
+        self._check_tests_exist()
         taken = [case for seen in self._evidence.observations if (case := self._consider(seen))]
         for rule in self._ledger.rules:
             if dropped := self._dropped.get(rule.number):
                 standings = self._standings[rule.number]
                 dropped |= {seen for seen in standings if standings[seen] is Standing.MOOT}
-                changes.edits.append(Edit(rule, tuple(narrowed(rule, standings, dropped, self._evidence))))
+                rest = narrowed(rule, standings, dropped, self._evidence)
+                changes.edits.append(Edit(rule, tuple(rest)))
+                if rest and dropped.issuperset(standings) and not rule.devices:
+                    self._say_why_it_stays(rule, dropped)
             elif rule.except_ and rule.number not in self._standings and is_emptied(rule, self._evidence):
                 changes.edits.append(Edit(rule, ()))
         if taken:
@@ -94,6 +105,24 @@ class _Planner:
         changes.accepted = list(dict.fromkeys(case.seen.key.id for case in taken))
         changes.cleared = list(dict.fromkeys(changes.cleared))
         return changes
+
+    def _check_tests_exist(self) -> None:
+        """A misspelt filter would pick nothing, and exit 0."""
+        if not self._request.tests:
+            return
+        found = {typed for seen in self._evidence.observations for typed in self._tests.find(seen.names)}
+        for typed in self._request.tests:
+            if typed not in found:
+                raise UsageError(
+                    f"--test: {typed} matches no case in these results. Ids start at pytest's root."
+                )
+
+    def _say_why_it_stays(self, rule: Rule, dropped: set[Observation]) -> None:
+        if is_for_other_devices(rule, (seen.key for seen in dropped), self._evidence):
+            self._changes.notes.append(
+                f"{rule.origin} names no devices, so it stays for those that did not run. "
+                "If the project runs on no other, --all-devices removes it."
+            )
 
     def _consider(self, seen: Observation) -> Taken | None:
         rules, changes = self._applying[seen], self._changes

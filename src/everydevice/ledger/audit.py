@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Literal, NamedTuple
 
 from everydevice.ledger.file import Ledger
-from everydevice.ledger.observations import Evidence, Observation
+from everydevice.ledger.observations import Evidence, Observation, is_placeholder
 from everydevice.ledger.patterns import PatternIndex, literal_parts, twin
 from everydevice.ledger.rules import Rule
 from everydevice.ledger.standing import CLEAN_RUNS, Standing, applying_rules, standings_of
@@ -20,7 +20,6 @@ BLOCKING: tuple[Problem, ...] = ("stale", "dead", "too_broad", "expired", "close
 
 _MOST_SUGGESTIONS = 100  # each costs milliseconds
 _NEIGHBOURS = 20
-_PLACEHOLDERS = ("[no-device]", "[no-dtype]", "[no-check]")  # end the id of a test with no case here
 
 
 class Finding(NamedTuple):
@@ -98,10 +97,9 @@ class _Tests:
         self._exists = exists
         self._suggestions = 0
         names = {name for seen in evidence.observations for name in seen.names}
-        self._absent = {name.rpartition("[")[0] for name in names if name.endswith(_PLACEHOLDERS)}
+        self._absent = {name.partition("[")[0] for name in names if is_placeholder(name)}
         self._names = names | self._absent
         self._files = {name.partition("::")[0] for name in names}
-        self._uncollected = tuple(name for name in names if "::" not in name)
         index = PatternIndex((pattern, pattern) for rule in ledger.rules for pattern in rule.tests)
         self._alive = {pattern for name in self._names for pattern in index.find([name])}
 
@@ -128,8 +126,6 @@ class _Tests:
             not self._evidence.is_whole(pattern, "dtypes", "checks")
             or pattern.partition("[")[0] in self._absent
         ):
-            return False
-        if any(name.startswith(path) or path.startswith(name) for name in self._uncollected):
             return False
         # Classes that PyTorch generates, and the catalogue's cases, exist only for the devices that ran.
         named = guess_key("".join(parts), self._evidence.backends).device

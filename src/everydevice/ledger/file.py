@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from everydevice.errors import UsageError, unknown
+from everydevice.errors import UsageError, refuse_newer, unknown
 from everydevice.ledger.patterns import PatternIndex, spellings
 from everydevice.ledger.rules import Machine, Rule
 from everydevice.ledger.schema import parse_entry
@@ -31,6 +31,8 @@ class Ledger:
 
     def matching(self, key: CaseKey) -> list[Rule]:
         """The entries whose tests, devices, dtypes and checks take in this case, in the file's order."""
+        if not self.rules:
+            return []
         ids = spellings(key)
         places = self._tests.find(ids)
         if not places:
@@ -115,11 +117,7 @@ def parse_ledger(data: bytes, path: Path) -> Ledger:
 def _check_version(version: Any, path: Path) -> None:
     if type(version) is not int or version < 1:
         raise UsageError(f"{path}: {version!r} is not a ledger version. Write version = {LEDGER_VERSION}")
-    if version > LEDGER_VERSION:
-        raise UsageError(
-            f"{path}: ledger version {version} is newer than this everydevice reads ({LEDGER_VERSION}). "
-            "Upgrade everydevice."
-        )
+    refuse_newer(path, "ledger", version, LEDGER_VERSION)
 
 
 def _header_lines(text: str) -> Iterator[int]:

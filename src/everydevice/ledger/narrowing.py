@@ -1,12 +1,12 @@
 """Takes cases out of an entry, and leaves it covering all else that it covered."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import product
 
 from everydevice.ledger.factoring import Box, box_of, factored, one
-from everydevice.ledger.observations import Evidence, Observation, Where, telling_apart
+from everydevice.ledger.observations import Evidence, Observation, Where, is_placeholder, telling_apart
 from everydevice.ledger.patterns import PatternIndex, escape, literal_parts, spellings, twin
 from everydevice.ledger.rules import Rule, has_hardware
 from everydevice.model.ids import CaseKey
@@ -22,6 +22,13 @@ def narrowed(
 ) -> list[Rule]:
     """The entries to put in `rule`'s place. It applies to `seen`, and is not to apply to `dropped`."""
     return _Narrowing(rule, dropped, evidence).entries(seen)
+
+
+def is_for_other_devices(rule: Rule, keys: Iterable[CaseKey], evidence: Evidence) -> bool:
+    """Whether an entry also speaks of these cases on devices that results cannot list."""
+    if "accelerator" in rule.devices:
+        return True
+    return not (rule.devices or evidence.all_devices) and any(key.device for key in keys)
 
 
 def is_emptied(rule: Rule, evidence: Evidence) -> bool:
@@ -78,16 +85,14 @@ class _Narrowing:
         """Whether all that the pattern covers can be listed. If not, only `except` can take a case out."""
         if all(escape(key.id) == pattern for key in keys):
             return True
-        if "accelerator" in self._rule.devices:
+        if is_for_other_devices(self._rule, keys, self._evidence) or any(is_placeholder(k.id) for k in keys):
             return False
-        unlisted = [
-            side
-            for place, side in enumerate(_SIDES, start=1)
-            if not getattr(self._rule, side) and any(key[place] for key in keys)
-        ]
-        return self._evidence.is_whole(
-            None if _names_one_test(pattern) and not unlisted else pattern, *unlisted
-        )
+        said_whole = ["devices"] * self._evidence.all_devices
+        unlisted = [side for side in _SIDES if not getattr(self._rule, side) and side not in said_whole]
+        if not _names_one_test(pattern):  # a filter on any side can have left out whole tests
+            return not self._evidence.only_junit and self._evidence.is_whole(pattern, *unlisted)
+        unlisted = [side for side in unlisted if any(key[1 + _SIDES.index(side)] for key in keys)]
+        return not unlisted or self._evidence.is_whole(pattern, *unlisted)
 
     def _rewrite(self, pattern: str, keys: Collection[CaseKey]) -> None:
         rule = self._rule

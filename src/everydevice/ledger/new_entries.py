@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from everydevice.ledger.factoring import Box, box_of, factored, one
 from everydevice.ledger.file import Ledger
+from everydevice.ledger.mismatches import mismatch, pooled
 from everydevice.ledger.observations import Evidence, Observation, Where, telling_apart
 from everydevice.ledger.patterns import escape
 from everydevice.ledger.pins import Pin, pins_for
@@ -35,8 +36,7 @@ class _Claim(NamedTuple):
 
 def new_entries(taken: Sequence[Taken], template: Rule, ledger: Ledger, evidence: Evidence) -> Iterator[Rule]:
     """Copies of `template` that cover these failures of these cases, and no other case."""
-    pins = iter(pins_for([(case.seen.key, failure) for case in taken for failure in case.failures]))
-    claims = {case.seen: _claims(case, [next(pins) for _ in case.failures]) for case in taken}
+    claims = _claims_by_case(taken)
     boxes: dict[tuple[_Claim, str | None], list[Box]] = defaultdict(list)
     for seen, own in claims.items():
         others = [other for other in evidence.by_id[seen.key.id] if other is not seen]
@@ -50,22 +50,33 @@ def new_entries(taken: Sequence[Taken], template: Rule, ledger: Ledger, evidence
         yield from factored(replace(template, torch=torch, **claim._asdict()), same)
 
 
-def _claims(case: Taken, pins: list[Pin]) -> list[_Claim]:
-    by_pin: dict[Pin, list[Failure]] = defaultdict(list)
-    for pin, failure in zip(pins, case.failures, strict=True):
-        by_pin[pin].append(failure)
-    is_suite = case.seen.key.check is not None
+def _claims_by_case(taken: Sequence[Taken]) -> dict[Observation, list[_Claim]]:
+    pins = iter(pins_for([(case.seen.key, failure) for case in taken for failure in case.failures]))
+    claims, mismatches = {}, []
+    for case in taken:
+        by_pin: dict[Pin, list[Failure]] = {}
+        for failure, pin in zip(case.failures, pins, strict=False):
+            if case.seen.key.check and failure.sample and failure.error is not None:
+                mismatches.append(mismatch(case.seen, failure.sample, failure.error, pin))
+            else:
+                by_pin.setdefault(pin, []).append(failure)
+        claims[case.seen] = _claims(case, by_pin)
+    expects = {case.seen: case.expect for case in taken}
+    for seen, pin, samples in pooled(mismatches):
+        claims[seen].append(_Claim(expects[seen], one(pin.raises or None), pin.match, pin.max_error, samples))
+    return claims
+
+
+def _claims(case: Taken, by_pin: dict[Pin, list[Failure]]) -> list[_Claim]:
+    if case.seen.key.check is not None:
+        return [
+            _Claim(case.expect, one(pin.raises or None), pin.match, pin.max_error, _samples(failures))
+            for pin, failures in by_pin.items()
+        ]
     # Entries for one plain test contradict each other unless they have an error in common.
     all_errors = tuple(sorted(set(map(error_name, case.seen.failures)) - {""}))
     return [
-        _Claim(
-            case.expect,
-            one(pin.raises or None) if is_suite or not pin.raises else all_errors,
-            pin.match,
-            pin.max_error,
-            _samples(failures) if is_suite else (),
-        )
-        for pin, failures in by_pin.items()
+        _Claim(case.expect, all_errors if pin.raises else (), pin.match, pin.max_error, ()) for pin in by_pin
     ]
 
 

@@ -1,5 +1,6 @@
 """Results from any number of machines and shards, merged into what is known of each case."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -14,6 +15,8 @@ from everydevice.model.cases import FAILING, Case, Failure, Kind, Outcome, Resul
 from everydevice.model.ids import CaseKey, guess_key, split_dtypes
 
 CATALOGUE = "conform::"  # starts the ids of `everydevice conform`
+_PLACEHOLDER = re.compile(r"[\[-]no-(?:device|dtype|check)[\]-]")
+_SUBTEST_COUNT = re.compile(r"contains \d+ failed subtests?")  # no failure of its own
 _KINDS = {Outcome.CRASHED: Kind.CRASH, Outcome.TIMEOUT: Kind.TIMEOUT}
 
 
@@ -33,7 +36,8 @@ class Observation:
 
     @cached_property
     def failures(self) -> list[Failure]:
-        return list(dict.fromkeys(failure for case in self.failed for failure in case.failures))
+        found = list(dict.fromkeys(failure for case in self.failed for failure in case.failures))
+        return [f for f in found if f.raises or not _SUBTEST_COUNT.fullmatch(f.message)] or found
 
     @cached_property
     def in_setup(self) -> bool:
@@ -54,8 +58,11 @@ class Where(NamedTuple):
 
 
 class Evidence:
-    def __init__(self, results: Sequence[Results], backends: Iterable[str]) -> None:
+    def __init__(
+        self, results: Sequence[Results], backends: Iterable[str], *, all_devices: bool = False
+    ) -> None:
         self.results = results
+        self.all_devices = all_devices  # by the user's word, the project runs on no other
         self.by_id: dict[str, list[Observation]] = {}
         self.backends = tuple(backends)
         self._guessed: set[CaseKey] = set()
@@ -63,18 +70,20 @@ class Evidence:
             self._add(one)
         self.observations = [seen for same in self.by_id.values() for seen in same]
         self.devices = {seen.key.device for seen in self.observations if seen.key.device}
+        self.only_junit = all(_is_junit(one.run) for one in results)  # which does not say what was left out
 
-    def is_whole(self, pattern: str | None, *sides: str) -> bool:
+    def is_whole(self, pattern: str, *sides: str) -> bool:
         """Whether a finished run left out no test that `pattern` could match, and none by these `sides`.
 
-        `sides` are among devices, dtypes and checks. With no pattern, only they are asked about.
+        `sides` are among devices, dtypes and checks.
         """
-        start = "*".join(literal_parts(pattern)[:2]) if pattern else ""
+        parts = literal_parts(pattern)
+        start = "*".join(parts[:2])
+        if any(name.startswith(parts[0]) or _is_under(parts[0], name) for name in self._uncollected):
+            return False
         for selection, is_catalogue, all_tests in self._scopes:
             if any(getattr(selection, side) for side in sides):
                 continue
-            if pattern is None:
-                return True
             reached = not selection.paths or any(_is_under(start, path) for path in selection.paths)
             if all_tests and start.startswith(CATALOGUE) == is_catalogue and reached:
                 return True
@@ -87,10 +96,15 @@ class Evidence:
         if len(split_dtypes(key.id)[1]) > 1:  # a generated test of several dtypes, of which a key has one
             return key
         bare = self.by_id[key.id][0].names[-1]
-        for other in self._namesakes[bare]:
+        # With all three sides named, it can only be mistaken for a case that has the same three.
+        namesakes = self._namesakes[bare]
+        rivals = (
+            namesakes[key[1:]] if all(key[1:]) else (other for same in namesakes.values() for other in same)
+        )
+        for other in rivals:
             if other != key and all(own in (None, its) for own, its in zip(key[1:], other[1:], strict=True)):
                 return key
-        return key._replace(id=bare)
+        return CaseKey(bare, *key[1:])
 
     def gaps(self) -> list[str]:
         return [
@@ -102,7 +116,7 @@ class Evidence:
     def _add(self, results: Results) -> None:
         machine = machine_of(results.run)
         whole_cases = results.run.selection.sample is None
-        from_junit = not results.run.versions and results.run.platform is None
+        from_junit = _is_junit(results.run)
         for case in results.cases:
             key = CaseKey(case.id, case.device, case.dtype, case.check)
             if from_junit and not (case.device or case.dtype):
@@ -119,11 +133,17 @@ class Evidence:
                 seen.passes.append(case)
 
     @cached_property
-    def _namesakes(self) -> dict[str, list[CaseKey]]:
-        keys = defaultdict(list)
-        for first, *_ in self.by_id.values():
-            keys[first.names[-1]].append(first.key)
+    def _namesakes(self) -> dict[str, dict[tuple[str | None, ...], list[CaseKey]]]:
+        """By bare id, then by device, dtype and check."""
+        keys: dict[str, dict[tuple[str | None, ...], list[CaseKey]]] = defaultdict(lambda: defaultdict(list))
+        for same in self.by_id.values():
+            keys[same[0].names[-1]][same[0].key[1:]].append(same[0].key)
         return keys
+
+    @cached_property
+    def _uncollected(self) -> list[str]:
+        """Files that were skipped whole, as by `importorskip`, or could not be imported."""
+        return [name for name in self.by_id if "::" not in name]
 
     @cached_property
     def _scopes(self) -> list[tuple[Selection, bool, bool]]:
@@ -169,6 +189,15 @@ def _own_product(machine: Machine, other: Machine, device: str | None, chosen: S
         return None
     products = chosen or machine.products(device)[::-1]  # an accelerator's before the CPU's
     return next((name for name in products if name and not has_hardware(other, device, name)), None)
+
+
+def is_placeholder(node_id: str) -> bool:
+    """Whether the id stands for a test that has no case on this machine, such as `test_gpu[no-device]`."""
+    return _PLACEHOLDER.search(node_id) is not None
+
+
+def _is_junit(run: Run) -> bool:
+    return not run.versions and run.platform is None
 
 
 def _is_under(start: str, path: str) -> bool:

@@ -38,6 +38,18 @@ def twin(pattern: str) -> str:
     return pattern.removesuffix("[*]") if pattern.endswith("[*]") else f"{pattern}[*]"
 
 
+def selected_by(test_id: str) -> tuple[str, ...]:
+    """As on pytest's command line, an id selects all that is under it."""
+    name, bracket, parameters = test_id.partition("[")
+    if bracket or "*" in name:
+        return (name + bracket + escape(parameters),)
+    if name.endswith("/"):
+        return (f"{name}*",)
+    if "::" not in name or name.rpartition("::")[2][:1].isupper():
+        return (f"{name}::*",)
+    return (name, twin(name))
+
+
 def spellings(key: CaseKey) -> tuple[str, ...]:
     """What a pattern may match: first the node id, and last the id without device, dtype and check."""
     bare = bare_id(*key)

@@ -4,17 +4,17 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from enum import Enum
+from enum import IntEnum
 from functools import lru_cache
 from typing import NamedTuple
 
-from everydevice.ledger.rules import HUGE, error_name, error_size, expectation_for
+from everydevice.ledger.rules import FIRST_UNEQUAL, HUGE, error_name, error_size, expectation_for
 from everydevice.model.cases import Failure, Kind
 from everydevice.model.ids import CaseKey, bare_id
 from everydevice.model.names import DEVICES, DTYPES
 from everydevice.model.signatures import normalise
 
-HEADROOM = 2.0  # `max_error` over the largest error seen, for another seed or machine
+HEADROOM = 2.5  # `max_error` over the largest error seen, for another seed or machine
 _SPREAD = 4.0  # errors share an entry only within this factor of each other
 _MANY_NAMES = 4  # from this many, messages that differ only in a name share an entry
 _ENOUGH_LETTERS = 8  # must be left to pin after that
@@ -29,6 +29,7 @@ _WORD = r"\w+(?:(?:\.|::)\w+|\[\d+\])*"  # args[1] names a thing, and counts not
 _TOKEN = re.compile(rf"({_NUMBER})|({_WORD})|.")
 _MEASURED = re.compile(rf"<x>|{_NUMBER}")
 _NAMED_MISSING = re.compile(rf"({_WORD})\W{{0,3}} (?:is |op )?not (?:currently |yet )?implemented")
+_CODE = re.compile(r"\b(?:error|errno|code|status|signal)\b[ :=(#]{1,3}(-?\d+)\b(?![.e]\d)", re.IGNORECASE)
 _QUOTED = re.compile(rf"""['"`]({_WORD})['"`]""")
 
 
@@ -38,9 +39,9 @@ class Pin(NamedTuple):
     max_error: float | None
 
 
-class _Slot(Enum):
-    CONTEXT = "a dtype or a device"
-    NAME = "of an op, a kernel or a parameter"
+class _Slot(IntEnum):
+    CONTEXT = 1  # a dtype or a device
+    NAME = 2  # of an op, a kernel or a parameter
 
 
 class _Template(NamedTuple):
@@ -53,7 +54,7 @@ def pins_for(failures: Sequence[tuple[CaseKey, Failure]]) -> list[Pin]:
     sizes = [error_size(failure) for _, failure in failures]
     shapes: dict[object, dict[int, _Template]] = defaultdict(dict)
     for index, (key, failure) in enumerate(failures):
-        template = _template(key, failure, measured=sizes[index] is not None)
+        template = _template(bare_id(*key), key.device, failure, measured=sizes[index] is not None)
         shapes[error_name(failure), template.pieces, sizes[index] is None][index] = template
     pins = {}
     for shape in shapes.values():
@@ -65,20 +66,25 @@ def pins_for(failures: Sequence[tuple[CaseKey, Failure]]) -> list[Pin]:
     return [pins[index] for index in range(len(failures))]
 
 
-def _template(key: CaseKey, failure: Failure, *, measured: bool) -> _Template:
+def _template(test: str, device: str | None, failure: Failure, *, measured: bool) -> _Template:
     if expectation_for(failure) != "fail":
         return _Template((), ())  # the signal says it all
     # In a plain assertion the numbers are the failure, and no `max_error` stands in for them.
     exact = failure.kind is Kind.WRONG_VALUE and failure.raises is not None and not measured
-    pieces, words = _headline(failure.message, measured, exact)
-    function, _, parameters = bare_id(*key).rpartition("::")[2].partition("[")
+    return _slotted(test, device, failure.message, failure.kind is Kind.NOT_IMPLEMENTED, measured, exact)
+
+
+@lru_cache(maxsize=1 << 10)  # a test's checks and samples repeat one message
+def _slotted(
+    test: str, device: str | None, message: str, missing: bool, measured: bool, exact: bool
+) -> _Template:
+    pieces, words = _headline(message, measured, exact)
+    function, _, parameters = test.rpartition("::")[2].partition("[")
     own = parameters[:-1].split("-")
-    names: list[str] = []
-    if failure.kind is Kind.NOT_IMPLEMENTED:
-        names = _QUOTED.findall(failure.message[:300]) + _NAMED_MISSING.findall(failure.message[:300])
+    names = _QUOTED.findall(message[:300]) + _NAMED_MISSING.findall(message[:300]) if missing else []
 
     def slot_for(word: str) -> _Slot | None:
-        if word.removeprefix("torch.") in _CONTEXT_WORDS or word.lower() == key.device:
+        if word.removeprefix("torch.") in _CONTEXT_WORDS or word.lower() == device:
             return _Slot.CONTEXT
         numbered = word[-1].isdigit() and not exact
         return (
@@ -104,7 +110,11 @@ def _headline(message: str, measured: bool, exact: bool) -> tuple[tuple[str, ...
         end = message.index(lines[1], end) + len(lines[1])
     line = message[message.index(lines[0]) : end]
     text = _stable_start(line, measured)
+    exact = exact or text.isdigit()  # an exit status, a missing key
     tokens = [("^", ""), *_tokens(text, exact), *[("$", "")] * (text == line)]
+    if exact and text != line and (item := FIRST_UNEQUAL.search(message)):  # what the shortening hid
+        shown = _stable_start(item[2], measured=False)
+        tokens += [(f"(?s:.*){item[1]}", ""), *_tokens(shown, exact), *[("$", "")] * (shown == item[2])]
     return tuple(piece for piece, _ in tokens), tuple(word for _, word in tokens)
 
 
@@ -125,7 +135,9 @@ def _stable_start(line: str, measured: bool) -> str:
 
 def _tokens(text: str, exact: bool) -> Iterator[tuple[str, str]]:
     steady = set(_MEASURED.sub("0", normalise(text)).split())
-    for chunk in re.findall(r"\s+|\S+", text):
+    codes = {found.start(1) for found in _CODE.finditer(text)}
+    for found in re.finditer(r"\s+|\S+", text):
+        chunk = found[0]
         if chunk.isspace():
             yield " " if chunk == " " else r"\s+", ""
         elif (
@@ -133,7 +145,7 @@ def _tokens(text: str, exact: bool) -> Iterator[tuple[str, str]]:
         ):  # an address, a path, a seed, a duration
             yield r"\S+", ""
         else:
-            yield from _chunk_tokens(chunk, exact)
+            yield from _chunk_tokens(chunk, exact or not codes.isdisjoint(range(*found.span())))
 
 
 @lru_cache(maxsize=1 << 14)
@@ -181,11 +193,11 @@ def _limits(sizes: set[float]) -> dict[float | None, float]:
     for size in sorted(sizes, reverse=True):
         if size * _SPREAD < largest:
             largest = size
-        limits[size] = _rounded_up(largest * HEADROOM) if 0 < largest < HUGE / HEADROOM else max(largest, 0)
+        limits[size] = rounded_up(largest * HEADROOM) if 0 < largest < HUGE / HEADROOM else max(largest, 0)
     return limits
 
 
-def _rounded_up(value: float) -> float:
+def rounded_up(value: float) -> float:
     """To one significant digit."""
     digits, exponent = f"{value:e}".split("e")
     return float(f"{math.ceil(float(digits))}e{exponent}")

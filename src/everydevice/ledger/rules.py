@@ -7,6 +7,8 @@ from datetime import date
 from itertools import combinations
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from everydevice.errors import UsageError
 from everydevice.model.cases import Expect, Failure, Kind
 from everydevice.model.ids import CaseKey
@@ -17,6 +19,7 @@ UNTRIAGED = "untriaged"  # starts a reason that nobody has written yet
 STRICT = ("fail", "crash", "timeout")  # a pass is red
 STALE = "Stale: it passed"  # starts the text of that failure
 HUGE = 1e30  # the size of a NaN or infinite mismatch
+FIRST_UNEQUAL = re.compile(r"(At index \d+ diff: )(.*)")  # pytest's account of two lists
 
 # These say that the test is broken, not what it tests.
 _ONLY_BY_NAME = frozenset({"NameError", "ImportError", "UsageError"})
@@ -129,7 +132,13 @@ def error_size(failure: Failure) -> float | None:
     """Our own comparisons measure it. Of other assertions, the largest difference in the message."""
     if failure.error is not None or failure.kind is not Kind.WRONG_VALUE:
         return failure.error
-    sizes = [abs(m.value) for m in signature(failure).measures if m.is_mismatch and m.slack <= WORSE]
+    # In pytest's "At index 2 diff: 3 != 4", the 3 is an item and no difference.
+    stated = (
+        replace(failure, message=failure.message.replace(" diff: ", " holds "))
+        if FIRST_UNEQUAL.search(failure.message)
+        else failure
+    )
+    sizes = [abs(m.value) for m in signature(stated).measures if m.is_mismatch and m.slack <= WORSE]
     return min(max(sizes), HUGE) if sizes else None
 
 

@@ -11,7 +11,7 @@ from everydevice.errors import UsageError
 from everydevice.ledger.factoring import Box
 from everydevice.ledger.file import decoded, read_bytes
 from everydevice.ledger.importing import Item, Unused
-from everydevice.ledger.patterns import escape, normalised, twin
+from everydevice.ledger.patterns import escape, normalised, selected_by
 from everydevice.ledger.schema import PLATFORMS, platform_name
 from everydevice.model.ids import OUT_OF_TREE, bare_id, split_dtypes, split_generated
 from everydevice.model.names import DEVICES
@@ -134,7 +134,7 @@ def read_ids(path: Path) -> Iterator[Item | Unused]:
                 yield Unused(f"line {number}: {line[:200]}", "it is not a pytest id")
             else:
                 yield Item(
-                    test_id, (Box(_selected_by(test_id)),), "fail", *_reason_and_link(remark or comment)
+                    test_id, (Box(selected_by(test_id)),), "fail", *_reason_and_link(remark or comment)
                 )
 
 
@@ -148,18 +148,6 @@ def _id_and_remark(line: str) -> tuple[str | None, list[str]]:
         if _ID.fullmatch(test_id):
             return normalised(test_id), [remark] if remark else []
     return None, []
-
-
-def _selected_by(test_id: str) -> tuple[str, ...]:
-    """As on pytest's command line, an id selects all that is under it."""
-    name, bracket, parameters = test_id.partition("[")
-    if bracket or "*" in name:
-        return (name + bracket + escape(parameters),)
-    if name.endswith("/"):
-        return (f"{name}*",)
-    if "::" not in name or name.rpartition("::")[2][0].isupper():
-        return (f"{name}::*",)
-    return (name, twin(name))
 
 
 def _reason_and_link(lines: list[str]) -> tuple[str | None, str | None]:
