@@ -7,16 +7,34 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from everydevice.compare.close import assert_close as assert_close
     from everydevice.errors import UsageError as UsageError
+    from everydevice.plugin.marks import devices as devices
+    from everydevice.plugin.marks import dtypes as dtypes
+    from everydevice.plugin.rule_marks import skip as skip
+    from everydevice.plugin.rule_marks import xfail as xfail
+    from everydevice.samples.spec import call as call
+    from everydevice.samples.spec import size as size
+    from everydevice.suites.modules import module_suite as module_suite
+    from everydevice.suites.ops import op_suite as op_suite
+    from everydevice.suites.plain import Inconclusive as Inconclusive
+    from everydevice.suites.plain import check_devices as check_devices
+    from everydevice.suites.plain import check_gradients as check_gradients
+    from everydevice.suites.plain import check_reference as check_reference
+    from everydevice.suites.refusals import error as error
 
 # Exports load on first use: pytest imports this package in every run, and torch takes seconds.
 _HOMES = {
+    "Inconclusive": "suites.plain",
     "UsageError": "errors",
     "assert_close": "compare.close",
     "call": "samples.spec",
+    "check_devices": "suites.plain",
+    "check_gradients": "suites.plain",
+    "check_reference": "suites.plain",
     "devices": "plugin.marks",
     "dtypes": "plugin.marks",
-    "error": "suites.keywords",
+    "error": "suites.refusals",
     "module_suite": "suites.modules",
     "op_suite": "suites.ops",
     "size": "samples.spec",

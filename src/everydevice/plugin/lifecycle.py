@@ -2,10 +2,12 @@
 
 from collections.abc import Generator
 from contextlib import suppress
+from typing import Any
 
 import pytest
 
 from everydevice.backends.device import Device
+from everydevice.backends.running import RUNNING, Running
 from everydevice.backends.state import GlobalSettings
 from everydevice.plugin import fixtures_private
 from everydevice.plugin.cells import CELL, DEVICE
@@ -37,6 +39,8 @@ class _Lifecycle:
             self._busy = item.stash[DEVICE] = cell.device.current()
             params["device"] = self._busy.torch_device
         fixtures_private.supply(item, cell.arguments)
+        own: dict[str, Any] = {name: params[name] for name in cell.arguments}
+        RUNNING.set(Running(own.get("device"), own.get("dtype")))
         self._seeding.start(item)
         self._guard.start()
 
@@ -64,6 +68,7 @@ class _Lifecycle:
             self._drain()
         finally:
             self._busy = None
+            RUNNING.set(Running())
             try:
                 self._guard.check()
             finally:

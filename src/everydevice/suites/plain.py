@@ -1,0 +1,254 @@
+"""The suites' checks on one real call, for any test or notebook. Imports neither pytest nor Hypothesis."""
+
+import random
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from itertools import chain
+from typing import Any, NoReturn, TypedDict, Unpack
+
+import torch
+from torch import Tensor
+
+from everydevice.backends import registry
+from everydevice.backends.device import Device
+from everydevice.checks.calls import CPU
+from everydevice.checks.driver import Report, run_check
+from everydevice.checks.findings import raised
+from everydevice.checks.oracle import OutOfDomain
+from everydevice.checks.subject import Subject
+from everydevice.errors import UsageError, unknown
+from everydevice.model.cases import CaseFailure, Failure, Kind
+from everydevice.model.names import split_names
+from everydevice.samples.spec import Call
+from everydevice.suites.arguments import parameter_names
+from everydevice.suites.given import Given, GivenBench, given, with_state
+from everydevice.suites.keywords import Arguments
+from everydevice.suites.ops import op_subject
+
+_ALL_ARGUMENTS = "Pass every tensor as an input, so that each can be moved and widened."
+
+
+class Options(TypedDict, total=False):
+    """As for a suite. `seed` chooses the output gradients, and a random op's draws."""
+
+    tolerance: float | Mapping[Any, Any]
+    mutates: Arguments
+    random: bool
+    tf32: bool
+    reference_device: str
+    seed: int
+
+
+class Inconclusive(CaseFailure):
+    """Nothing was found wrong, but nothing could have been."""
+
+    __module__ = "everydevice"
+
+
+def check_reference(op: Any, inputs: Any, reference: Any, **options: Unpack[Options]) -> None:
+    """`op` agrees with `reference`, run on the CPU in float64, to within what rounding explains.
+
+    `inputs` is a tensor, a tuple of arguments or `ed.call(*args, **kwargs)`.
+    """
+    __tracebackhide__ = True
+    if reference is None or reference is op:
+        raise UsageError("check_reference: the reference must be other code than the op. See check_devices.")
+    subject, call = _prepared("check_reference", op, inputs, reference, options)
+    bench = _bench(subject, call, _device_at(call.device))
+    _conclude(bench, _run(bench, "reference"))
+
+
+def check_gradients(op: Any, inputs: Any, reference: Any = None, **options: Unpack[Options]) -> None:
+    """The gradients of `op` are those of `reference` or, without one, agree with finite differences.
+
+    Those of the inputs that require one are checked; if none does, those of all floating and complex inputs.
+    """
+    __tracebackhide__ = True
+    subject, call = _prepared("check_gradients", op, inputs, reference, options)
+    bench = _bench(replace(subject, differentiable=True), call, _device_at(call.device))
+    _conclude(bench, _run(bench, "gradient"))
+
+
+def check_devices(
+    op: Any,
+    inputs: Any,
+    devices: str | torch.device | Iterable[str | torch.device] | None = None,
+    **options: Unpack[Options],
+) -> None:
+    """On each device, `op` agrees with itself on the CPU in float64.
+
+    `devices` is by default that of the inputs or, if they are on the CPU, every other that is loaded.
+    """
+    __tracebackhide__ = True
+    subject, call = _prepared("check_devices", op, inputs, None, options)
+    subject = replace(subject, trusts_itself=True)
+    if not call.is_placed:
+        raise UsageError(
+            "check_devices: no input is a tensor or a torch.device, so nothing would move to another device."
+        )
+    benches = [_bench(subject, call, device) for device in _devices(devices, call.device)]
+    home = _bench(subject, call, _device_at(CPU)).home
+    benches = [bench for bench in benches if bench.device.torch_device != home]
+    if not any(bench.device.holds_values for bench in benches):
+        raise _inconclusive(f"no device with values to compare with {home}. devices='sim' needs no hardware.")
+    with _draws_kept(benches[0]):
+        _raise_if_rejected(_bench(subject, call, _device_at(home)))
+    reports = [_run(bench, "reference") for bench in benches]
+    failed = {b.device.name: r.failure() for b, r in zip(benches, reports, strict=True) if r.findings}
+    if failed:
+        texts = (f"on {name}, with {home} as the reference:\n{each}" for name, each in failed.items())
+        raise CaseFailure("\n\n".join(texts), (f for each in failed.values() for f in each.failures))
+    for bench, report in zip(benches, reports, strict=True):
+        if bench.device.holds_values:
+            _conclude(bench, report)
+
+
+def _prepared(caller: str, op: Any, inputs: Any, reference: Any, options: Options) -> tuple[Subject, Given]:
+    __tracebackhide__ = True
+    for key in options:
+        if key not in Options.__annotations__:
+            raise unknown("keyword", key, Options.__annotations__, where=caller)
+    for role, function in (("op", op), ("reference", op if reference is None else reference)):
+        if not callable(function):
+            raise UsageError(
+                f"{caller}(op, inputs, reference): the {role} is a {type(function).__name__}, not a function."
+            )
+    if inputs is None or callable(inputs):
+        raise UsageError(
+            f"{caller}: `inputs` is a tensor, a tuple of arguments or ed.call(...), not {inputs!r}."
+        )
+    keywords: Any = {key: value for key, value in options.items() if key != "seed"}
+    reference = None if reference is op else reference
+    state, reference_state = _state(op), _state(reference)
+    shapes = [{name: tensor.shape for name, tensor in each.items()} for each in (state, reference_state)]
+    if reference_state and shapes[0] != shapes[1]:
+        raise UsageError(
+            f"{caller}: the reference runs with the op's parameters and buffers, so it needs the same names"
+            f" and shapes. It has {', '.join(reference_state)}; the op has {', '.join(state) or 'none'}."
+        )
+    function, formula = op.forward if state else op, reference.forward if reference_state else reference
+    declared, subject = op_subject(function, lambda _: (), formula, None, keywords, caller)
+    names = parameter_names(op.forward) if isinstance(op, torch.nn.Module) else declared.names
+    state_grads = reference is None or bool(reference_state)
+    call = given(caller, _as_call(inputs), names, state, options.get("seed", 0), state_grads=state_grads)
+    declared.check_names([call.sample])
+    subject = replace(subject, source=lambda *_: call)
+    if state:
+        subject = replace(subject, invoke=with_state(op, list(state)))
+    if reference_state:
+        subject = replace(subject, reference=with_state(reference, list(state)))
+    return subject, call
+
+
+def _state(op: Any) -> dict[str, Tensor]:
+    return dict(chain(op.named_parameters(), op.named_buffers())) if isinstance(op, torch.nn.Module) else {}
+
+
+def _as_call(inputs: Any) -> Call:
+    if isinstance(inputs, Call):
+        return inputs
+    if isinstance(inputs, dict):
+        return Call((), inputs)
+    return Call(tuple(inputs) if isinstance(inputs, tuple | list) else (inputs,), {})
+
+
+def _device_at(place: torch.device) -> Device:
+    return Device("rocm" if place.type == "cuda" and torch.version.hip else place.type, place)
+
+
+def _devices(named: Any, own: torch.device) -> list[Device]:
+    __tracebackhide__ = True
+    if named is None and own != CPU:
+        return [_device_at(own)]
+    if named is None:
+        return [device.current() for device in registry.survey().present.values() if device.is_accelerator]
+    found = []
+    for each in [named] if isinstance(named, str | torch.device) else named:
+        for name in split_names(each):
+            kind, _, index = name.partition(":")
+            if kind == "cuda" and (index or isinstance(each, torch.device)):  # torch's word, not ours
+                kind = _device_at(torch.device(kind)).name
+            registry.load_named([kind])
+            for device in registry.survey().select([kind]):
+                found.append(
+                    _device_at(torch.device(name)) if index and device.is_accelerator else device.current()
+                )
+    return list(dict.fromkeys(found))
+
+
+def _bench(subject: Subject, call: Given, device: Device) -> GivenBench:
+    return GivenBench(subject, device, call.sample.dtype, call.sample.seed, original=call)
+
+
+def _run(bench: GivenBench, check: str) -> Report:
+    with _draws_kept(bench), torch.inference_mode(False):
+        return run_check(bench, check)
+
+
+@contextmanager
+def _draws_kept(bench: GivenBench) -> Iterator[None]:
+    """The checks seed a random op. Left so, the caller's next `randn` would repeat its last."""
+    if not bench.subject.declares_random:
+        yield
+        return
+    place, state = bench.device.torch_device, random.getstate()
+    own = hasattr(bench.device.module, "get_rng_state")
+    try:
+        with torch.random.fork_rng([place] * own, device_type=place.type if own else "cpu"):
+            yield
+    finally:
+        random.setstate(state)
+
+
+def _conclude(bench: GivenBench, report: Report) -> None:
+    __tracebackhide__ = True
+    if report.findings:
+        raise report.failure()
+    if report.judged and not report.left_out:  # an empty input counts: its result has metadata to check
+        return
+    _raise_if_rejected(bench)
+    if report.not_applicable:
+        raise _inconclusive(report.not_applicable)
+    if not bench.subject.declares_random and not bench.oracle(bench.original.sample).is_repeatable:
+        raise _inconclusive("it gives other results on each call. If it is meant to, pass random=True.")
+    _discard_example()
+    raise _inconclusive(f"these are inputs {', '.join(report.left_out)}.")
+
+
+def _raise_if_rejected(bench: GivenBench) -> None:
+    """A suite leaves out the samples that its reference rejects. These were chosen, and so are valid."""
+    __tracebackhide__ = True
+    try:
+        bench.oracle(bench.original.sample)
+    except OutOfDomain as error:
+        _rejected(bench, error.__cause__ or error)
+
+
+def _rejected(bench: GivenBench, cause: BaseException) -> NoReturn:
+    __tracebackhide__ = True
+    failure, _ = raised(cause)
+    who = "the op"
+    if bench.subject.reference:
+        who, failure = (
+            "the reference",
+            Failure(Kind.REFERENCE_FAILS, failure.message, failure.raises, failure.bases),
+        )
+    text = f"{failure.kind}: on {bench.home}, {who} raised {failure.raises}: {failure.message}"
+    hint = f"\nhint: {_ALL_ARGUMENTS}" * ("device" in failure.message)
+    raise CaseFailure(text + hint, [failure]) from cause
+
+
+def _inconclusive(reason: str) -> Inconclusive:
+    return Inconclusive(f"nothing could be judged: {reason}")
+
+
+def _discard_example() -> None:
+    """Under `@given`, have another example drawn. A failure would attract the shrinker, and a pass count."""
+    __tracebackhide__ = True
+    control = sys.modules.get("hypothesis.control")
+    # An explicit @example is final, and Hypothesis would drop it without a word.
+    if control and control.currently_in_test_context() and not control.current_build_context().is_final:
+        control.event("everydevice: nothing could be judged")
+        control.reject()
