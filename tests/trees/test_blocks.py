@@ -5,6 +5,7 @@ import torch
 from torch.profiler import record_function
 
 from everydevice import UsageError
+from everydevice.trees.blocks import OpTree
 
 
 class Square(torch.autograd.Function):
@@ -193,3 +194,36 @@ def test_kernels_on_a_gpu(tree_of):
     x = torch.ones(8, device="cuda")
     operator, kernel = lines(tree_of(x.neg, kernels=True))
     assert operator == "aten::neg" and kernel.endswith("elementwise_kernel<...>")
+
+
+def test_a_hoisted_operator_gives_way_to_its_internals(tree_of):
+    x = torch.ones(3, 3)
+    tree = tree_of(lambda: torch.nn.functional.linear(x, x, x), hoist="linear")
+    assert lines(tree) == ["aten::t", "aten::addmm"]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"absent": "aten::copy"}, "Did you mean 'aten::copy_'"),
+        ({"absent": "clone", "drop": "aten::clone"}, "drop= removes 'clone'"),
+        ({"at_most": {"aten::clone": 0}, "hoist": "clo*"}, "hoist= removes"),
+        ({"at_most": {(): 0}}, "names nothing"),
+    ],
+)
+def test_a_limit_that_could_never_fail_is_refused(op_tree, options, message):
+    with pytest.raises(UsageError, match=message), op_tree(**options):
+        torch.ones(3).clone()
+
+
+def test_what_may_have_checked_nothing_is_noted():
+    notes = []
+    op_tree = OpTree(None, check=None, note=notes.append)
+    with op_tree(absent="*copy*"):
+        torch.ones(3)
+    assert notes == []
+    with op_tree(absent="*cpoy*"):
+        pass
+    assert "recorded nothing" in notes[0] and "'*cpoy*' matches no operator" in notes[1]
+    with pytest.raises(UsageError, match="needs its parentheses"), op_tree:
+        pass

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from functools import cached_property
 from types import TracebackType
+from typing import NoReturn
 
 from everydevice.errors import UsageError
 from everydevice.trees import limits, torch_private
@@ -16,10 +17,15 @@ class Block:
     """One `with op_tree(...) as tree`. After the block, `str(tree)` is its text."""
 
     def __init__(
-        self, options: Options, internals: object, on_exit: Callable[["Block", Recording], None]
+        self,
+        options: Options,
+        internals: object,
+        on_exit: Callable[["Block", Recording], None],
+        note: Callable[[str], None],
     ) -> None:
-        self._options = options
-        self._shown = Patterns("*" if internals is True else internals or ())
+        self._options, self._note = options, note
+        # A hoisted operator gives way to its children, so they must be there.
+        self._shown = Patterns(("*" if internals is True else internals or (), options.hoist.texts))
         # A copy or a sync is mostly made inside another operator, so limits look there unless told.
         self._searched = Patterns("*") if internals is None else self._shown
         self._on_exit = on_exit
@@ -52,7 +58,7 @@ class Block:
 
     def count(self, pattern: object) -> int:
         """How many calls match."""
-        return len(limits.calls(self._searched_tree, Patterns(pattern)))
+        return len(self._calls(Patterns(pattern)))
 
     def assert_absent(self, *patterns: object) -> None:
         __tracebackhide__ = True
@@ -64,9 +70,17 @@ class Block:
         """Takes a pattern and its count, or a mapping of several."""
         __tracebackhide__ = True
         counts = pattern.items() if isinstance(pattern, Mapping) else [(pattern, count)]
-        broken = [limits.excess(self._searched_tree, Patterns(each), most) for each, most in counts]
+        limited = [(Patterns(each), most) for each, most in counts]
+        if not limited or not all(patterns for patterns, _ in limited):
+            raise UsageError("op_tree: a limit names nothing, so nothing would be checked")
+        for patterns, _ in limited:
+            limits.check_kept(patterns, drop=self._options.drop, hoist=self._options.hoist)
+        broken = [limits.excess(self._calls(patterns), patterns, most) for patterns, most in limited]
         if any(broken):
             raise AssertionError("\n".join(filter(None, broken)))
+
+    def _calls(self, patterns: Patterns) -> list[tuple[str, ...]]:
+        return limits.calls(self._searched_tree, patterns, self._note)
 
     @cached_property
     def _searched_tree(self) -> tuple[Node, ...]:
@@ -120,6 +134,8 @@ class OpTree:
             __tracebackhide__ = True
             if kernels and self._device_type and not recording.kernel_names:
                 self._note(f"op_tree: the profiler reported no kernels on {self._device_type}")
+            if recording.is_empty:
+                self._note("op_tree: a block recorded nothing; other threads are not recorded")
             if counts:
                 block.assert_at_most(counts)
             if snapshot:
@@ -136,8 +152,15 @@ class OpTree:
             hoist=Patterns(hoist),
         )
         self._blocks = [block for block in self._blocks if not block.entered]
-        self._blocks.append(Block(options, internals, on_exit))
+        self._blocks.append(Block(options, internals, on_exit, self._note))
         return self._blocks[-1]
+
+    def __enter__(self) -> NoReturn:
+        __tracebackhide__ = True
+        raise UsageError("op_tree needs its parentheses: write `with op_tree():`")
+
+    def __exit__(self, *_: object) -> None:
+        """Python looks for this before it calls `__enter__`."""
 
     def has_idle_block(self) -> bool:
         return not all(block.entered for block in self._blocks)

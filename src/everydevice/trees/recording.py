@@ -38,10 +38,18 @@ class Recording:
     def kernel_names(self) -> frozenset[str]:
         return torch_private.device_side_names(self._profiler) if self._options.kernels_of else frozenset()
 
+    @property
+    def is_empty(self) -> bool:
+        return not self._roots
+
+    @cached_property
+    def _roots(self) -> list[torch_private.Event]:
+        return torch_private.roots(self._profiler)
+
     def tree(self, internals: Patterns) -> tuple[Node, ...]:
         options = self._options
         detail = Detail(internals, options.frames, options.shapes, options.memory, self.kernel_names)
-        nodes = build(torch_private.roots(self._profiler), detail)
+        nodes = build(self._roots, detail)
         edits = (options.drop, options.collapse, options.hoist)
         return reshape(nodes, *edits) if any(edits) else nodes
 
