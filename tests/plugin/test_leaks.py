@@ -20,6 +20,13 @@ LEAKS = {
     "torch.backends.fp32_precision = 'tf32'": "backends.fp32_precision",
     "torch.backends.cuda.matmul.fp32_precision = 'tf32'": "cuda.matmul.fp32_precision",
     "torch.backends.cudnn.conv.fp32_precision = 'ieee'": "cudnn.conv.fp32_precision",
+    "torch.set_autocast_dtype('cpu', torch.float16)": "autocast dtype on cpu",
+    "torch.backends.mkldnn.enabled = False": "mkldnn.enabled",
+    "torch.backends.cudnn.enabled = False": "cudnn.enabled",
+    "torch.backends.cuda.enable_flash_sdp(False)": "flash_sdp_enabled",
+    "torch.backends.cuda.matmul.allow_fp16_accumulation = True": "allow_fp16_accumulation",
+    "torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = False": "allow_fp16_reduced",
+    "torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = False": "allow_bf16_reduced",
 }
 TIDY = [
     "torch.set_default_device('meta'); torch.set_default_device('cpu')",
@@ -43,6 +50,9 @@ SETTINGS = f"""
             torch.utils.deterministic.fill_uninitialized_memory, b.cudnn.deterministic, b.cudnn.benchmark,
             b.mkldnn.deterministic, b.cuda.matmul.allow_tf32, b.cudnn.allow_tf32, b.fp32_precision,
             torch.get_float32_matmul_precision(), b.cuda.matmul.fp32_precision, b.cudnn.conv.fp32_precision,
+            torch.get_autocast_dtype("cpu"), b.mkldnn.enabled, b.cudnn.enabled, b.cuda.flash_sdp_enabled(),
+            b.cuda.matmul.allow_fp16_accumulation, b.cuda.matmul.allow_fp16_reduced_precision_reduction,
+            b.cuda.matmul.allow_bf16_reduced_precision_reduction,
         )
 
     AT_FIRST = settings()

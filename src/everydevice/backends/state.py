@@ -79,6 +79,7 @@ def _process_settings() -> list[_Setting]:
             partial(_unless_mixed, torch.get_float32_matmul_precision),
             torch.set_float32_matmul_precision,
         ),
+        *(_Setting(*switch) for switch in private.KERNEL_SWITCHES),
         _Setting("cudnn.allow_tf32", partial(_unless_mixed, private.get_cudnn_tf32), private.set_cudnn_tf32),
         *(
             _Setting(
@@ -95,7 +96,11 @@ def _autocast(kind: str) -> list[_Setting]:
     if not torch.amp.is_autocast_available(kind):
         return []
     read, write = partial(torch.is_autocast_enabled, kind), partial(torch.set_autocast_enabled, kind)
-    return [_Setting(f"autocast on {kind}", read, write)]
+    read_dtype, write_dtype = partial(torch.get_autocast_dtype, kind), partial(torch.set_autocast_dtype, kind)
+    return [
+        _Setting(f"autocast on {kind}", read, write),
+        _Setting(f"the autocast dtype on {kind}", read_dtype, write_dtype),
+    ]
 
 
 def _current_index(device: Device) -> list[_Setting]:

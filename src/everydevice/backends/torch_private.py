@@ -1,5 +1,8 @@
 """The private parts of torch that finding devices and guarding global state need."""
 
+from collections.abc import Callable
+from typing import Any
+
 import torch
 from torch import _C
 from torch.overrides import _get_current_function_mode, _pop_mode
@@ -20,6 +23,30 @@ get_mkldnn_deterministic = _C._get_mkldnn_deterministic
 set_mkldnn_deterministic = _C._set_mkldnn_deterministic
 get_fill_uninitialized = _C._get_deterministic_fill_uninitialized_memory
 set_fill_uninitialized = _C._set_deterministic_fill_uninitialized_memory
+# Switches that choose kernels, and so results: each with its getter and setter.
+KERNEL_SWITCHES: tuple[tuple[str, Callable[[], Any], Callable[..., None]], ...] = (
+    ("cudnn.enabled", _C._get_cudnn_enabled, _C._set_cudnn_enabled),
+    ("mkldnn.enabled", _C._get_mkldnn_enabled, _C._set_mkldnn_enabled),
+    ("flash_sdp_enabled", _C._get_flash_sdp_enabled, _C._set_sdp_use_flash),
+    ("mem_efficient_sdp_enabled", _C._get_mem_efficient_sdp_enabled, _C._set_sdp_use_mem_efficient),
+    ("math_sdp_enabled", _C._get_math_sdp_enabled, _C._set_sdp_use_math),
+    ("cudnn_sdp_enabled", _C._get_cudnn_sdp_enabled, _C._set_sdp_use_cudnn),
+    (
+        "matmul.allow_fp16_accumulation",
+        _C._get_cublas_allow_fp16_accumulation,
+        _C._set_cublas_allow_fp16_accumulation,
+    ),
+    (
+        "matmul.allow_fp16_reduced_precision_reduction",
+        _C._get_cublas_allow_fp16_reduced_precision_reduction,
+        lambda pair: _C._set_cublas_allow_fp16_reduced_precision_reduction(*pair),
+    ),
+    (
+        "matmul.allow_bf16_reduced_precision_reduction",
+        _C._get_cublas_allow_bf16_reduced_precision_reduction,
+        lambda pair: _C._set_cublas_allow_bf16_reduced_precision_reduction(*pair),
+    ),
+)
 
 
 def slot_name() -> str:
