@@ -338,3 +338,16 @@ def test_lazy_tensors(project):
     )
     done = project.pytest()
     assert done.returncode == 0, done.output
+
+
+@pytest.mark.parametrize("place", [(0, 0), (700, 3), (1099, 599)])
+@pytest.mark.parametrize("crossed", [False, True])
+def test_no_element_is_missed_once_threads_stall(monkeypatch, place, crossed):
+    monkeypatch.setattr("everydevice.compare.pieces._STALL_SECONDS", -1)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
+    expected = torch.randn(1100, 600)
+    actual = expected.T.contiguous().T if crossed else expected.clone()
+    ed.assert_close(actual, expected)
+    actual[place] += 1
+    with pytest.raises(AssertionError, match="Mismatched elements: 1 /"):
+        ed.assert_close(actual, expected)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from everydevice.compare.pieces import SMALL, pieces
+from everydevice.compare.pieces import SMALL, paced_pieces, pieces
 
 _SCREENED_DTYPES = frozenset(
     {torch.float16, torch.bfloat16, torch.float32, torch.float64, torch.complex64, torch.complex128}
@@ -93,13 +93,17 @@ def _large_close(actual: Tensor, expected: Tensor, tight: _Tight, tolerance: Tol
     screen = _Screen(tight, tolerance.equal_nan)
     return all(
         screen.clears(one, other) or isclose(one, other, tolerance).all()
-        for one, other in pieces(actual, expected)
+        for one, other in paced_pieces(actual, expected)
     )
 
 
 def _largest(values: Tensor) -> float:
     """`amax` is the faster, except on contiguous 16-bit values."""
     return (values.max() if values.element_size() == 2 and values.is_contiguous() else values.amax()).item()
+
+
+def _crosses(actual: Tensor, expected: Tensor) -> bool:
+    return any(own > 1 == other for own, other in zip(actual.stride(), expected.stride(), strict=True))
 
 
 class _Screen:
@@ -118,6 +122,9 @@ class _Screen:
         if self.buffers is None or self.buffers[0].shape != expected.shape:
             self.buffers = torch.empty_like(expected), torch.empty_like(expected)
         excess, spare = self.buffers
+        if actual.is_cpu and _crosses(actual, expected):
+            # Read along its own rows, and turned within the cache, it can be subtracted a vector at a time.
+            actual = torch.empty_like(expected).copy_(actual.clone())
         if is_exact:
             return torch.eq(actual, expected, out=spare).amin().item() > 0
         torch.sub(actual, expected, out=excess).abs_()
