@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, TypeVar
@@ -14,7 +14,8 @@ from everydevice.backends.device import Device
 from everydevice.checks.calls import Values, labelled, on_host
 from everydevice.checks.oracle import Oracle, OutOfDomain, Route, home_of
 from everydevice.checks.subject import Invoke, Subject
-from everydevice.checks.torch_private import Observed, Operator
+from everydevice.checks.torch_private import Observed, Operator, fake_mode
+from everydevice.model.failures import IN_THE_REFERENCE
 from everydevice.samples.layouts import copy_to, span
 from everydevice.samples.nest import leaves
 from everydevice.samples.recipes import reseed
@@ -56,6 +57,10 @@ class Bench:
     @cached_property
     def home(self) -> torch.device:
         return home_of(self.subject)
+
+    @cached_property
+    def fake_mode(self) -> tuple[AbstractContextManager[Any], Callable[[Tensor], Tensor]]:
+        return fake_mode()
 
     def in_dtype(self, dtype: torch.dtype) -> "Bench":
         return Bench(self.subject, self.device, dtype, self.seed, self.announce)
@@ -108,12 +113,25 @@ class Bench:
         copies: Values = self.guarded(lambda: {label: on_host(v, copy=True) for label, v in values.items()})
         return copies
 
+    @contextmanager
+    def on_the_cpu(self, sample: Sample) -> Iterator[None]:
+        """A crash in here is not the device's."""
+        if not self.subject.trusts_itself or self.device.name == "cpu":
+            yield
+            return
+        self.announce(sample.kind, sample.name + IN_THE_REFERENCE)
+        try:
+            yield
+        finally:
+            self.announce(sample.kind, sample.name)
+
     def oracle(self, sample: Sample) -> Oracle:
         """Raises OutOfDomain. The reference runs once for each sample."""
         if Oracle not in sample.memo:
             start = self._clock()
             try:
-                sample.memo[Oracle] = Oracle(self.subject, sample, self.device.torch_device, self.home)
+                with self.on_the_cpu(sample):
+                    sample.memo[Oracle] = Oracle(self.subject, sample, self.device.torch_device, self.home)
             except OutOfDomain as error:
                 sample.memo[Oracle] = error
             sample.memo["seconds"] = self._clock() - start

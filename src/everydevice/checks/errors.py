@@ -5,21 +5,19 @@ import warnings
 from collections.abc import Iterator
 from dataclasses import replace
 
+import torch
+
 from everydevice.checks.bench import Bench, NotApplicable, SubjectRaised
 from everydevice.checks.calls import CPU
 from everydevice.checks.subject import Refusal
 from everydevice.checks.trial import Trial
 from everydevice.model.cases import Kind
 from everydevice.model.failures import kind_of
-from everydevice.samples.layouts import copy_to
+from everydevice.samples.layouts import copy_to, is_expanded
 from everydevice.samples.sample import Breadth, LeftOut, Sample
 
 # Warnings that are given once in a process, or that are about the CPU's kernel and not the call.
 _NOT_ABOUT_THE_CALL = re.compile(r"deprecat|only appear once|in beta|experimental", re.IGNORECASE)
-# Meta cannot see an index, and on a GPU one out of range is an assert that ruins the process.
-_NEEDS_VALUES = re.compile(
-    r"out of (range|bounds)|positive-definite|singular|ZeroDivision|should be between", re.IGNORECASE
-)
 
 
 def samples(bench: Bench) -> Iterator[Sample | LeftOut]:
@@ -27,6 +25,7 @@ def samples(bench: Bench) -> Iterator[Sample | LeftOut]:
         yield replace(refusal.sample, memo={Refusal: refusal})
     if bench.device.name != "cpu" or bench.subject.trusts_itself:
         for sample in bench.source.samples(Breadth.DOUBTFUL):
+            # On a GPU, an index out of range is an assert that ruins the process.
             reads_values = bench.device.holds_values and not bench.device.has_streams
             if not isinstance(sample, Sample) or sample.kind != "out_of_range" or reads_values:
                 yield sample
@@ -38,9 +37,8 @@ def errors(trial: Trial) -> None:
     if declared and (trial.device.name == "cpu" or not trial.subject.trusts_itself):
         _as_declared(trial, declared)
         return
-    trial.bench.announce(trial.sample.kind, f"{trial.sample.name}, with the CPU's kernel")
-    error, warned = _on_cpu(trial)
-    trial.bench.announce(trial.sample.kind, trial.sample.name)
+    with trial.bench.on_the_cpu(trial.sample):
+        error, warned = _on_cpu(trial)
     if trial.device.name == "cpu":  # a doubtful call may raise or return, but must not crash
         trial.log.informative = True
         return
@@ -48,12 +46,7 @@ def errors(trial: Trial) -> None:
         trial.bench.runs_on_cpu = False
     if not trial.bench.runs_on_cpu:
         raise NotApplicable("it does not run on the CPU, so the CPU's errors say nothing")
-    if (
-        error is not None
-        and not trial.device.holds_values
-        and _NEEDS_VALUES.search(str(error))
-        and "imension" not in str(error)
-    ):
+    if error is not None and not trial.device.holds_values and _depends_on_values(trial, error):
         raise NotApplicable("the CPU's error depends on values")
     if (error is None or kind_of(error) is Kind.NOT_IMPLEMENTED) and not warned:
         raise NotApplicable("the CPU rejects none of its samples")
@@ -70,6 +63,22 @@ def errors(trial: Trial) -> None:
         trial.fail(
             Kind.MISSING_ERROR, "the call", "gives no warning, but the CPU does", str(warned[0].message)[:300]
         )
+
+
+def _depends_on_values(trial: Trial, error: BaseException) -> bool:
+    """Whether other values, which meta could not tell from these, make the error go away or change."""
+    sample = trial.sample
+    dense = [(i, s.values) for i, s in enumerate(sample.slots) if s.values.layout is torch.strided]
+    for integer in (0, 1):
+        plain = {
+            i: torch.full_like(v, 0.5 if v.is_floating_point() else integer)
+            for i, v in dense
+            if not is_expanded(v)
+        }
+        with trial.bench.on_the_cpu(sample):
+            if str(_on_cpu(trial.on(sample.with_values(plain)))[0]) != str(error):
+                return True
+    return bool(re.search(r"index.*out of (range|bounds)|single memory location", str(error), re.IGNORECASE))
 
 
 def _runs_only_here(trial: Trial, error: BaseException) -> bool:

@@ -22,7 +22,7 @@ Place = Callable[[torch.device], Sequence[Tensor]]
 _NO_FAKE = re.compile(r"no fake impl|no fake kernel|There was no fake impl|UnsupportedOperatorException")
 _READS_MEMORY = re.compile(r"data pointer|\.numpy\(\) is not supported")
 _NEEDS_VALUES = re.compile(
-    r"cannot be called on meta tensors|Cannot copy out of meta tensor|data-independent impl|not allocated yet"
+    r"cannot be called on meta tensors|Cannot copy out of meta tensor|data-independent impl|not allocated yet|without output_size"
 )
 
 
@@ -84,7 +84,7 @@ def _faked(trial: Trial, tensors: Sequence[Tensor]) -> Values:
         return trial.call(tensors, trial.subject.raw)
     fresh = trial.subject.fresh
     invoke = fresh(trial.sample, trial.device.torch_device) if fresh else trial.subject.raw
-    mode, to_fake = torch_private.fake_mode()
+    mode, to_fake = trial.bench.fake_mode
     fakes = [to_fake(tensor) for tensor in tensors]
     with mode:
         return trial.call(fakes, invoke)
@@ -128,8 +128,7 @@ def _same_metadata(trial: Trial, faked: Values, real: Values, source: str) -> No
 
 def _is_torchs_fault(trial: Trial) -> bool:
     """A user's module that is made of torch's ops alone has no fake kernel that its author could mend."""
-    is_users_module = trial.subject.fresh is not None and not trial.subject.trusts_itself
-    return is_users_module and trial.device.holds_values and not _calls_users_op(trial)
+    return trial.subject.is_users_module and not _calls_users_op(trial)
 
 
 def _strides_differ(faked: Tensor, real: Tensor) -> bool:

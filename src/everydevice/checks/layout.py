@@ -5,11 +5,13 @@ from collections.abc import Mapping
 from torch import Tensor
 
 from everydevice.checks.arrangements import Arrangement, arrangements, laid_out_results
-from everydevice.checks.calls import CPU
+from everydevice.checks.calls import CPU, Values, as_array
 from everydevice.checks.comparisons import agree, resembles
-from everydevice.checks.trial import Trial
+from everydevice.checks.judging import standard_for
+from everydevice.checks.trial import Forward, Trial
+from everydevice.compare.rule import judge
 from everydevice.model.cases import Kind
-from everydevice.samples.layouts import CPU_SCALAR, OFFSET, Placed, lay_out
+from everydevice.samples.layouts import CPU_SCALAR, OFFSET, Placed, is_expanded, lay_out
 
 _PLAIN = "the contiguous call"
 _HINT = "if the kernel is not meant for some layouts, list those it is for, as in layouts=['contiguous']."
@@ -44,7 +46,24 @@ def _inputs(trial: Trial, arrangement: Arrangement) -> None:
     report_stray_writes(trial, {trial.sample.slots[index].name: each for index, each in placed.items()})
     if len(trial.log.findings) == found and (gradients := trial.plain_gradients) is not None:
         forward = trial.forward(arrangement.place(trial, device)[0])
-        agree(trial, trial.backward(forward), gradients, _PLAIN, forward)
+        found_gradients = trial.backward(forward)
+        if arrangement.layout.repeats:
+            found_gradients |= _with_equal_sums(trial, forward, found_gradients, gradients)
+        agree(trial, found_gradients, gradients, _PLAIN, forward)
+
+
+def _with_equal_sums(trial: Trial, forward: Forward, found: Values, due: Values) -> Values:
+    """Elements that share memory may share out their gradient in any way: only its sum reaches the base."""
+    settled = {}
+    for label, root in forward.roots.items():
+        dims = [dim for dim, stride in enumerate(root.stride()) if not stride] if is_expanded(root) else []
+        if dims and found[label] is not None and due[label] is not None:
+            own, theirs = (
+                as_array(gradient).sum(tuple(dims), keepdims=True) for gradient in (found[label], due[label])
+            )
+            if judge(own, theirs, standard_for(label, due[label], trial.sample, trial.subject)).wrong is None:
+                settled[label] = due[label]
+    return settled
 
 
 def _cpu_scalars(trial: Trial) -> None:

@@ -16,6 +16,7 @@ from torch import Tensor
 from everydevice.checks.calls import (
     AFTER,
     CPU,
+    GRAD,
     Values,
     as_array,
     backward,
@@ -171,7 +172,17 @@ class Oracle:
 
     @cached_property
     def rounded(self) -> Values | None:
-        return self.native if self._is_other_code else None
+        """B. The run under test cannot be its own."""
+        if self._is_other_code:
+            return self.native
+        if not (
+            self._subject.is_users_module and self._question.cotangents and self._sample.dtype.itemsize == 2
+        ):
+            return None
+        # torch's CPU norms and embeddings sum their parameters' gradients in 16 bits, which a module's
+        # author cannot mend. Finite differences still judge those gradients, in float64.
+        own = [GRAD + slot.name for slot in self._sample.slots if slot.is_state]
+        return {label: value for label, value in (self.native or {}).items() if label in own}
 
     @cached_property
     def single(self) -> Values | None:

@@ -5,6 +5,7 @@ import time
 import torch
 from torch import Tensor
 
+from everydevice.checks.bench import NotApplicable
 from everydevice.checks.calls import Values, on_host
 from everydevice.checks.comparisons import agree, expect
 from everydevice.checks.trial import Trial
@@ -17,6 +18,8 @@ _SECONDS = 0.5
 
 
 def repeat(trial: Trial) -> None:
+    if trial.subject.is_random(trial.sample) and not trial.device.has_strides:
+        raise NotApplicable("a tracing device draws anew whenever a result is read")
     held = trial.first_call()
     first = trial.bench.snapshot(held)
     with trial.variant(None, "the same inputs again"):

@@ -38,6 +38,8 @@ def compare(trial: Trial, forward: Forward, oracle: Oracle) -> None:
         or trial.log.findings
     ):
         return
+    if trial.subject.is_random(sample) and not trial.device.has_strides:
+        return  # a tracing device draws when a result is read, not when it is asked for
     route = oracle.route
     if (
         trial.subject.is_random(sample) or oracle.has_reference
@@ -60,6 +62,7 @@ class _Slope:
     seen: float  # in the forward
     scale: float
     noise: float
+    is_flat: bool = False  # both are 0 but for rounding, as for a bias that a norm removes
 
     @property
     def gap(self) -> float:
@@ -140,6 +143,8 @@ class _Probe:
                 self._trial.log.informative |= slope.scale > 0
                 return True
             slopes.append(slope)
+        if slopes and slopes[-1].is_flat:
+            return True
         # Convict only where two steps agree on the gap, well above what rounding or a kink could make of it.
         for finer, slope in pairwise(slopes):
             if abs(finer.gap - slope.gap) + slope.noise < 0.2 * abs(slope.gap):
@@ -182,9 +187,12 @@ class _Probe:
             size += float((cotangent * above[label]).norm())
         eps = max(2**-23, *(torch.finfo(self._point[i].dtype).eps for i in up))
         scale = max(float(terms.norm()), abs(rise))
-        return _Slope(
-            *(value / (2 * step) for value in (float(terms.sum()), rise, scale, 2 * eps * size + bend))
+        claimed, seen, noise = (
+            value / (2 * step) for value in (float(terms.sum()), rise, 2 * eps * size + bend)
         )
+        # An output that is always 0, as a norm of one element is, has no size to measure rounding by.
+        is_flat = scale <= 2**-22 * size or (not rise and abs(claimed) < 1e-9)
+        return _Slope(claimed, seen, scale / (2 * step), noise, is_flat)
 
 
 def _wide(tensor: Tensor) -> Tensor:

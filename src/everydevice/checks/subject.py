@@ -94,6 +94,10 @@ class Subject:
     round_trips: Callable[[Sample], Iterable[RoundTrip]] | None = None
 
     @property
+    def is_users_module(self) -> bool:
+        return self.fresh is not None and not self.trusts_itself
+
+    @property
     def is_compiled(self) -> bool:
         return self.eager is not None
 

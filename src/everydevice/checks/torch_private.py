@@ -1,5 +1,6 @@
 """The private parts of torch that the checks need."""
 
+import re
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from importlib import import_module
@@ -96,6 +97,11 @@ def fake_mode() -> tuple[AbstractContextManager[Any], Callable[[Tensor], Tensor]
 def needs_values(error: BaseException) -> bool:
     """Whether a fake run stopped because the op's result depends on values."""
     kinds = ("DataDependentOutputException", "DynamicOutputShapeException", "GuardOnDataDependentSymNode")
+    if missing := re.match(
+        r"aten::(\w+)[.\w]*: attempted to run this operator with Meta tensors", str(error)
+    ):
+        tags = {tag for op in overloads(getattr(torch.ops.aten, missing[1])) for tag in op.tags}
+        return bool(tags & {torch.Tag.dynamic_output_shape, torch.Tag.data_dependent_output})
     return type(error).__name__ in kinds
 
 

@@ -13,12 +13,13 @@ from typing import Any
 
 import click
 import pytest
+from msgspec.structs import replace
 
 from everydevice.cli.arguments import PATH, format_option, ledger_option, project
 from everydevice.cli.report import show
 from everydevice.errors import UsageError
 from everydevice.model.cases import Case
-from everydevice.report.summary import Report
+from everydevice.report.summary import UNKEPT, Report
 from everydevice.results.load import load_results
 
 _PLUGIN = "everydevice.plugin.conform"
@@ -71,11 +72,13 @@ def command(
     root, settings = project()
     own = [f"--conform-op={glob}" for glob in op] + [f"--conform-module={glob}" for glob in module]
     with tempfile.TemporaryDirectory(prefix="everydevice-") as scratch:
-        results = options["results"] = options["results"] or Path(scratch, "results.jsonl")
+        kept = options["results"]
+        results = options["results"] = kept or Path(scratch, "results.jsonl")
         if options["workers"] is None and settings.workers is None:
             options["workers"] = "auto"
         _run_pytest(root, Path(scratch), [*own, *["--conform-full"] * full, *_pytest_options(options)])
-        report = Report([load_results(results)], lone_shard=True)
+        loaded = load_results(results)
+    report = Report([loaded if kept else replace(loaded, source=UNKEPT)], lone_shard=True)
     if html:
         show(report, "html", html)
     show(report, output_format, None)

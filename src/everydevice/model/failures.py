@@ -5,6 +5,7 @@ import re
 from everydevice.model.cases import CaseFailure, Failure, Kind
 
 MESSAGE_LIMIT = 2000
+IN_THE_REFERENCE = ", with the CPU's kernel as the reference"  # ends a sample's description while that runs
 
 # torch reports a missing kernel as NotImplementedError, RuntimeError or TypeError.
 _NOT_IMPLEMENTED = re.compile(
@@ -38,6 +39,8 @@ def failure_of(error: BaseException) -> Failure:
 def failures_of(error: BaseException) -> tuple[Failure, ...]:
     if isinstance(error, CaseFailure) and error.failures:
         return error.failures
+    if isinstance(error, BaseExceptionGroup):
+        return tuple(failure for inner in error.exceptions for failure in failures_of(inner))
     cause = error.__cause__
     if type(error) is Exception and cause is not None and text_of(error).startswith(text_of(cause)):
         error = cause  # PyTorch's @ops wraps each error, to name its sample

@@ -37,9 +37,7 @@ QUIRKS = (
         ("layout", "memory", "out"),
         mutates=(0,),
     ),
-    Quirk(
-        "view view_as view_as_* view_copy torch._scaled_mm*", "it needs certain strides", refuses_layouts=True
-    ),
+    Quirk("view view_as view_as_* torch._scaled_mm*", "it needs certain strides", refuses_layouts=True),
     Quirk("native_group_norm", "group_norm makes its arguments contiguous for it", refuses_layouts=True),
     Quirk("nextafter frexp nan_to_num", "its result depends on the dtype's limits", own_dtype=True),
     Quirk(

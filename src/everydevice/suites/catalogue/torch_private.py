@@ -92,8 +92,12 @@ def _exceptions(info: Any, tests: tuple[str, ...], dtype: torch.dtype | None) ->
 
 def _call(sample: Any) -> Call:
     """Naming the device as an object lets the run replace it."""
-    kwargs = {k: torch.device(v) if k == "device" and v == "cpu" else v for k, v in sample.kwargs.items()}
-    return Call((sample.input, *sample.args) if hasattr(sample, "input") else tuple(sample.args), kwargs)
+    args = (sample.input, *sample.args) if hasattr(sample, "input") else tuple(sample.args)
+    return Call(
+        *mapped(
+            (args, dict(sample.kwargs)), lambda v: torch.device(v) if isinstance(v, str) and v == "cpu" else v
+        )
+    )
 
 
 def _op_examples(info: Any, dtype: torch.dtype) -> Iterator[Example]:
