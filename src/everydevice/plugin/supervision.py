@@ -7,6 +7,8 @@ from typing import Any
 import pytest
 
 from everydevice.errors import UsageError
+from everydevice.model.cases import Kind
+from everydevice.model.failures import IN_THE_REFERENCE
 from everydevice.model.ids import CaseKey
 from everydevice.plugin import expectations, heap, matrix, shards
 from everydevice.plugin.evidence import evidence_of
@@ -72,6 +74,10 @@ def _judge_death(config: pytest.Config, key: CaseKey, report: pytest.TestReport,
     if key.check and sample:
         name = sample.partition(", with ")[0]  # a check may say what it did to the sample
         evidence_of(report)["rerun"] = rerun_command(config, key.id, "--ed-workers=1", f"--ed-sample={name}")
+    if sample.endswith(IN_THE_REFERENCE):  # the device under test is not to blame
+        for failure in evidence_of(report)["failures"]:
+            failure.setdefault("raises", failure["kind"].capitalize())  # the ledger's "Crash" or "Timeout"
+            failure["kind"] = Kind.REFERENCE_FAILS.value
     expectations.excuse(config, key, report)
 
 
