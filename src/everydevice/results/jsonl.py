@@ -1,6 +1,7 @@
 """The results file: a run line, a line for each case, and an end line."""
 
 import codecs
+import io
 from pathlib import Path
 
 import msgspec
@@ -31,26 +32,27 @@ class ResultsWriter:
 
 
 def parse_results(data: bytes, source: str) -> Results:
-    first, *lines = data.removeprefix(codecs.BOM_UTF8).lstrip().split(b"\n")
-    run = _parse_run(first, source)
-    decoder = msgspec.json.Decoder(Case | End)
+    file = io.BytesIO(data.removeprefix(codecs.BOM_UTF8))
+    lines = ((number, line) for number, line in enumerate(file, start=1) if not line.isspace())
+    run = _parse_run(next(lines, (0, b""))[1], source)
+    decoder = msgspec.json.Decoder(Case | End | Run)
     cases: list[Case] = []
     end = None
-    for number, line in enumerate(lines, start=2):
-        if not line.strip():
-            continue
+    for number, line in lines:
         if end is not None:
             raise UsageError(f"{source}, line {number}: text after the end line. Keep one run to a file.")
         try:
             parsed = decoder.decode(line)
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-            if number == len(lines) + 1 and not isinstance(error, msgspec.ValidationError):
+            if not line.endswith(b"\n") and not isinstance(error, msgspec.ValidationError):
                 break  # a killed writer's last line: the run reads as incomplete
             raise UsageError(f"{source}, line {number}: not a results line: {error}") from None
-        if isinstance(parsed, End):
+        if isinstance(parsed, Case):
+            cases.append(parsed)
+        elif isinstance(parsed, End):
             end = parsed
         else:
-            cases.append(parsed)
+            raise UsageError(f"{source}, line {number}: a second run line. Keep one run to a file.")
     return Results(source=source, run=run, cases=cases, end=end)
 
 
@@ -59,6 +61,15 @@ def _parse_run(line: bytes, source: str) -> Run:
         raise UsageError(f"{source}: the file is empty. The run that should write it did not start.")
     try:
         refuse_newer(source, "results", msgspec.json.decode(line, type=_Header).version, RESULTS_VERSION)
-        return msgspec.json.decode(line, type=Run)
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-        raise UsageError(f"{source}: not a results file, which starts with a run line: {error}") from None
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        raise UsageError(
+            f"{source}: not a results file or JUnit XML. A results file starts with a whole line of JSON: "
+            '{"type": "run", "version": 1, ...}'
+        ) from None
+    try:
+        run = msgspec.json.decode(line, type=Run)
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise UsageError(f"{source}: its run line is damaged: {error}") from None
+    if (shard := run.selection.shard) and not 1 <= shard[0] <= shard[1]:
+        raise UsageError(f"{source}: its run line is damaged: there is no shard {shard[0]}/{shard[1]}.")
+    return run
