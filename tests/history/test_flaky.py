@@ -3,6 +3,9 @@ import tomllib
 import pytest
 from trunk_support import Trunk, failed, flaked, name, passed
 
+from everydevice.ledger.file import load_ledger
+from everydevice.model.cases import Failure, Kind
+
 
 def entries(trunk):
     return tomllib.loads((trunk.root / "known-failures.toml").read_text()).get("known", [])
@@ -100,3 +103,13 @@ def test_a_quarantine_excuses_that_error_alone(project):
     assert trunk.cli("flaky", "--apply").exit_code == 0
     assert project.pytest().returncode == 0
     assert project.pytest(env={"ERROR": "refused"}).returncode == 1
+
+
+def test_a_bare_assertion_is_quarantined_as_the_ledger_will_see_it(trunk):
+    bare = Failure(Kind.WRONG_VALUE, "assert False", "AssertionError")
+    detail = ">       assert ready\nE       assert False"
+    trunk.record_all([(commit, flaked("a", bare, detail=detail)) for commit in trunk.commits(2)])
+    assert trunk.cli("flaky", "--apply").exit_code == 0
+    [rule] = load_ledger(trunk.root / "known-failures.toml").rules
+    assert rule.covers(bare)
+    assert trunk.cli("flaky").exit_code == 0

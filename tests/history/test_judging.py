@@ -166,3 +166,18 @@ def test_real_runs_are_recorded_and_judged_without_torch(project):
         outputs.append(done.stdout)
     assert "Blocked: 1 new, 1 broken_trunk" in outputs[1]
     assert "test_it.py::test_fresh" in outputs[1].partition("Rerun:")[2]
+
+
+@pytest.mark.parametrize(
+    ("evidence", "shown"),
+    [
+        (
+            "It passed at the base (0123456789), once.",
+            "It passed at the base (<code>0123456789</code>), once.",
+        ),
+        ("0123456789(0123456789) [a](b)", "<code>[a](b)</code>"),
+    ],
+)
+def test_evidence_reads_as_a_sentence_in_markdown(evidence, shown):
+    judged = Judged(id="a", job="cpu", blame=Blame.NEW, evidence=evidence)
+    assert shown in MarkdownIt().render(verdict_markdown(Verdict(mergeable=False, failures=[judged])))

@@ -1,7 +1,7 @@
 """How failures are classed. The first tests are the faults reported of PyTorch's Dr. CI."""
 
 import pytest
-from trunk_support import failed, flaked, junit, name, passed, skipped
+from trunk_support import Trunk, failed, flaked, junit, name, passed, skipped
 
 from everydevice.model.cases import Case, End, Failure, Kind, Outcome
 
@@ -167,11 +167,16 @@ def test_flakiness_must_be_recent(trunk):
 
 def test_failing_every_attempt_far_beyond_the_trunk_rate_is_new(trunk):
     first, base = trunk.commits(2)
-    trunk.record_all([(first, flaked("rare"), flaked("often")), (base, passed("rare", 8), flaked("often"))])
-    assert trunk.classes(base, failed("rare", times=2), failed("often", times=3)) == dict.fromkeys(
+    trunk.record_all([(first, flaked("rare"), flaked("often")), (base, passed("rare", 98), flaked("often"))])
+    assert trunk.classes(base, failed("rare"), failed("often", times=3)) == dict.fromkeys(
         ("rare", "often"), "flaky"
     )
-    assert trunk.classes(base, failed("rare", times=3), failed("often", times=8)) == dict.fromkeys(
+    trunk.record_all(
+        [(first, flaked("tenth"), flaked("fifth")), (base, passed("tenth", 8), passed("fifth", 3))]
+    )
+    twice = failed("tenth", times=2), failed("fifth", times=2)
+    assert trunk.classes(base, *twice) == {"tenth": "new", "fifth": "flaky"}
+    assert trunk.classes(base, failed("rare", times=2), failed("often", times=8)) == dict.fromkeys(
         ("rare", "often"), "new"
     )
     reruns = [trunk.results(failed("rare")) for _ in range(3)]
@@ -249,3 +254,73 @@ def test_fixed_vanished_and_newly_skipped_tests_are_listed(trunk):
     lists = [[change["id"] for change in verdict[key]] for key in ("fixed", "vanished", "newly_skipped")]
     assert lists == [[name("mended")], [name("gone")], [name("muted")]]
     assert trunk.verdict(base, *head, end=None)["vanished"] == []
+
+
+def test_a_test_that_is_no_longer_judged_or_is_newly_known_to_fail_is_listed(trunk):
+    [base] = trunk.commits(1)
+    known = {"expected": "fail", "known": True}
+    trunk.record(base, *map(passed, ("vague", "marked", "quarantined", "a")), failed("listed", **known))
+    head = (
+        skipped("vague", outcome=Outcome.INCONCLUSIVE),
+        failed("marked", marked=True, reason="later", **known),
+        failed("quarantined", expected="flaky", known=True),
+        failed("listed", **known),
+        passed("a"),
+    )
+    verdict = trunk.verdict(base, *head)
+    lists = [[change["id"] for change in verdict[key]] for key in ("newly_skipped", "newly_known")]
+    assert lists == [[name("vague")], [name("marked")]]
+    assert "Newly known to fail: 1" in trunk.cli("verdict", trunk.results(*head), "--base", base).output
+
+
+def test_legs_of_a_build_matrix_that_share_a_job_name_excuse_only_themselves(trunk):
+    first, base = trunk.commits(2)
+    for commit in (first, base):
+        trunk.record(commit, failed("a"), torch="2.10.0")
+        trunk.record(commit, passed("a"), torch="2.13.0")
+    for torch, due in (("2.10.1", "broken_trunk"), ("2.13.0", "new"), ("2.14.0", "unclassified")):
+        assert trunk.classes(base, failed("a"), torch=torch) == {"a": due}
+    assert trunk.json("flaky")["tests"] == []
+    both = trunk.results(failed("a"), torch="2.10.0"), trunk.results(passed("a"), torch="2.13.0")
+    verdict = trunk.json("verdict", *both, "--base", base)
+    assert (verdict["mergeable"], verdict["fixed"]) == (True, [])
+
+
+def test_an_upgrade_keeps_the_history(trunk):
+    first, base = trunk.commits(2)
+    trunk.record(first, flaked("a"), torch="2.12.0")
+    trunk.record(base, passed("a"), failed("b"), torch="2.13.0")
+    assert trunk.classes(base, failed("a"), failed("b"), torch="2.14.0") == {
+        "a": "flaky",
+        "b": "broken_trunk",
+    }
+
+
+@pytest.mark.parametrize("other", [{"mode": "inductor"}, {"devices": ("sim",)}, {"torch": "2.10.0"}])
+def test_a_shard_of_another_kind_of_run_fills_no_gap(trunk, other):
+    [base] = trunk.commits(1)
+    files = trunk.results(passed("a"), shard=(1, 2)), trunk.results(passed("b"), shard=(2, 2), **other)
+    assert [b["kind"] for b in trunk.json("verdict", *files, "--base", base)["blockers"]] == ["missing_shard"]
+    assert not trunk.json("report", *files)["complete"]
+
+
+@pytest.mark.parametrize(
+    ("style", "option"), [("auto", "--ed-results"), ("short", "--ed-results"), ("native", "--junitxml")]
+)
+def test_bare_assertions_are_told_apart_by_their_statement(project, style, option):
+    source = (
+        "import unittest\n{padding}\n"
+        "def test_same():\n    right = False\n    assert right\n"
+        "def test_other():\n    forward, backward = OK, False\n    assert forward\n    assert backward\n"
+        "class TestIt(unittest.TestCase):\n"
+        "    def test_case(self):\n        self.assertTrue(OK)\n        self.assertTrue(1 == 2)\n"
+    )
+    for file, forward, padding in (("old", "bool(1)", ""), ("new", "bool(0)", "\n" * 5)):
+        project.write("test_it.py", source.format(padding=f"OK = {forward}{padding}"))
+        project.pytest(f"--tb={style}", f"{option}={file}")
+    trunk = Trunk(project.root)
+    [base] = trunk.commits(1)
+    trunk.cli("record", "old", "--commit", base, "--job", "cpu")
+    failures = trunk.json("verdict", "new", "--base", base, "--commit", base, "--job", "cpu")["failures"]
+    classes = {failure["id"].rpartition("::")[2]: failure["class"] for failure in failures}
+    assert classes == {"test_same": "broken_trunk", "test_other": "new", "test_case": "new"}

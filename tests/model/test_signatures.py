@@ -87,3 +87,36 @@ def test_type_sample_and_measured_error_count():
     assert same_failure(failure("7 of 768 differ", sample="normal", error=5e-3), old)
     for fields in ({"raises": "ValueError"}, {"sample": "empty"}, {"error": 0.1}, {"error": None}):
         assert not same_failure(failure(old.message, **{"sample": "normal", "error": 1e-3} | fields), old)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "same"),
+    [
+        (
+            "output[0]: values differ in 3 of 10 elements",
+            "output[0]: values differ in 900 of 4097 elements",
+            True,
+        ),
+        (
+            "output[0]: values differ in 3 of 10 elements",
+            "output[2]: values differ in 3 of 10 elements",
+            False,
+        ),
+        ("grad of args[1]: differs", "grad of args[2]: differs", False),
+        ("Item [0]: Scalars are not equal! Got 3", "Item [0]: Scalars are not equal! Got 4", True),
+        ("Item [0]: Scalars are not equal! Got 3", "Item [1]: Scalars are not equal! Got 3", False),
+        ("layer 3 is off", "layer 7 is off", False),
+        (
+            "are not close! Mismatched elements: 1 / 4096",
+            "are not close! Mismatched elements: 9 / 4096",
+            True,
+        ),
+        (
+            "are not close! Mismatched elements: 1 / 4096",
+            "are not close! Mismatched elements: 4096 / 4096",
+            False,
+        ),
+    ],
+)
+def test_a_measured_mismatch_is_of_one_thing(old, new, same):
+    assert same_failure(failure(new, error=1e30), failure(old, error=1e30)) is same

@@ -148,7 +148,10 @@ class _Search:
                 first = self._run()
                 if not first.ran and side is self._bad:
                     output = (self._scratch / "output").read_text(errors="replace").strip()[-2000:]
-                    raise UsageError(f"the test does not run in a fresh worktree at {bad[:10]}:\n{output}")
+                    raise UsageError(
+                        f"the test does not run in a fresh worktree at {bad[:10]}. "
+                        f"--command can say how to build and run it.\n{output}"
+                    )
                 side.results += [
                     first,
                     *(self._run() if first.ran else first for _ in range(self._repeat - 1)),

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from everydevice.history.parquet import Sightings
 from everydevice.history.runs import UNEXPECTED_PASS, Result, distinct_failures
-from everydevice.history.timelines import CHANCE, Point, Window, broken_streak, flake_rate
+from everydevice.history.timelines import Point, Window, broken_streak, flake_rate
 from everydevice.history.verdicts import Blame
 from everydevice.model.cases import Failure
 from everydevice.model.signatures import FailureSet, cause
@@ -13,6 +13,9 @@ from everydevice.model.signatures import FailureSet, cause
 RECENT_COMMITS = 150
 RECENT_DAYS = 30
 
+# A flake that became constant looks like a flake's bad luck. With two attempts, this blocks both where the
+# trunk's rate is under 12%, which is about as far as a budget of 5% of harmless failures blocked reaches.
+_TOO_UNLIKELY = 0.015
 _ORDER = (Blame.NEW, Blame.UNCLASSIFIED, Blame.FLAKY, Blame.BROKEN_TRUNK)
 
 
@@ -104,8 +107,8 @@ def _flaky(failure: Failure, head: Result, window: Window, timeline: Sequence[Po
     commits = tuple(window.sha(point.distance) for point in timeline if point.is_flaky(failure))
     rate = flake_rate(timeline, failure)
     on_trunk = f"{rate.fails} of {rate.attempts} recent attempts on the trunk"
-    # The first failure is why the case is being judged. Only its repeats can be a surprise.
-    if not head.passes and rate.value ** (head.fails - 1) < CHANCE:
+    # One failure is why the case is being judged, so alone it is no surprise.
+    if not head.passes and head.fails > 1 and rate.value**head.fails < _TOO_UNLIKELY:
         evidence = f"It failed all {head.fails} attempts here, but only {on_trunk}."
         return Finding(Blame.NEW, failure, evidence, commits[:5])
     evidence = f"It both passed and failed in this way at {commits[0][:10]}, and failed so in {on_trunk}."

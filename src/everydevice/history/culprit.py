@@ -90,14 +90,13 @@ def _inquiries(database: Database, window: Window, test: str, device: str | None
             )
         sightings = database.sightings(window.runs, ids)
     inquiries = []
-    jobs = [(run.header.job, run.header.run.selection.mode) for run in window.runs]
+    lanes = window.lanes
     for key, seen in sightings.items():
-        for job in sorted(set(jobs)) if device in (None, key.device) else ():
-            own = [(result, [place for place in places if jobs[place] == job]) for result, places in seen]
+        for lane in sorted(set(lanes)) if device in (None, key.device) else ():
+            own = [(result, [place for place in places if lanes[place] == lane]) for result, places in seen]
             if timeline := window.timeline(own):
-                run = window.runs[jobs.index(job)].header.run
-                ran_job = _wholly_run(window.only(other == job for other in jobs))
-                answer = _answer(key, job[0], timeline, ran_job, window.lineage)
+                run = window.runs[lanes.index(lane)].header.run
+                answer = _answer(key, lane.job, timeline, _wholly_run(window.in_lane(lane)), window.lineage)
                 latest, failures = window.sha(timeline[0].distance), distinct_failures(timeline[0].results)
                 inquiries.append(Inquiry(answer, window.lineage, latest, failures, run))
     return inquiries

@@ -10,16 +10,17 @@ from everydevice.history.runs import TestKey, distinct_failures
 from everydevice.history.timelines import CHANCE, Point, Rate, Window, outside_breakages
 from everydevice.model.cases import Failure
 from everydevice.model.ids import CaseKey
+from everydevice.model.jobs import Lane
 from everydevice.model.signatures import FailureSet
 
-Timelines = Mapping[tuple[str, str], Sequence[Point]]  # by job and mode
+Timelines = Mapping[Lane, Sequence[Point]]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Flake:
     key: CaseKey
-    jobs: tuple[tuple[str, str], ...]  # in which it flaked, with their modes
-    rate: Rate  # in those jobs
+    lanes: tuple[Lane, ...]  # in which it flaked
+    rate: Rate  # in those
     flakes: int  # failed attempts on commits where it also passed
     commits: tuple[str, ...]  # those commits, newest first
     failures: tuple[Failure, ...]
@@ -43,12 +44,13 @@ def find_flakes(database: Database, window: Window) -> list[Flake]:
 
 
 def timelines(database: Database, window: Window, keys: Sequence[CaseKey]) -> dict[CaseKey, Timelines]:
-    found: dict[CaseKey, dict[tuple[str, str], list[Point]]] = defaultdict(dict)
-    for job, runs in window.by_job().items():
+    found: dict[CaseKey, dict[Lane, list[Point]]] = defaultdict(dict)
+    for lane in sorted(set(window.lanes)):
+        runs = window.in_lane(lane)
         sightings = database.sightings(runs.runs, (key.id for key in keys))
         for key in keys:
             if timeline := runs.timeline(sightings.get(TestKey(key.id, key.device), [])):
-                found[key][job] = timeline
+                found[key][lane] = timeline
     return dict(found)
 
 
@@ -70,7 +72,7 @@ def _flake(key: CaseKey, by_job: Timelines, window: Window) -> Flake | None:
     fails = sum(r.fails for r in results if any(failure in flaky for failure in r.failures))
     return Flake(
         key=key,
-        jobs=tuple(jobs),
+        lanes=tuple(jobs),
         rate=Rate(fails, sum(point.passes + point.fails for point in counted)),
         flakes=sum(point.fails for point in mixed),
         commits=tuple(dict.fromkeys(window.sha(point.distance) for point in mixed)),

@@ -54,8 +54,8 @@ def _shards(job: str, files: Sequence[Results], planned: Sequence[tuple[int, int
             message = f"It has {len(planned)} shards, but results for only {len(files)}."
             yield Blocker(kind="missing_shard", job=job, message=message)
         return
-    missing = {*missing_shards(results.run for results in files), *planned} - present
-    if names := [f"{index}/{total}" for index, total in sorted(filter(None, missing))]:
+    missing = {*missing_shards(results.run for results in files), *(s for s in planned if s not in present)}
+    if names := [f"{index}/{total}" for index, total in sorted(missing)]:
         yield Blocker(kind="missing_shard", job=job, message=f"No results for shard {', '.join(names)}.")
 
 

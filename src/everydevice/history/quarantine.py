@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 
 from everydevice.history.flakes import Flake, clean_passes, timelines
 from everydevice.history.parquet import Database
+from everydevice.history.runs import as_raised
 from everydevice.history.timelines import Window
 from everydevice.ledger.edits import Edit
 from everydevice.ledger.file import Ledger
@@ -81,11 +82,11 @@ def _decide(flake: Flake, ledger: Ledger, min_flakes: int, clean_runs: int) -> t
         return "recovered", ()
     if any(rule.expect in (*STRICT, "skip") for rule in entries):
         return "expected", ()
-    if not (loose := [failure for failure in flake.failures if not covering(entries, failure)]):
+    if not (loose := [f for f in map(as_raised, flake.failures) if not covering(entries, f)]):
         return "quarantined", ()
     if flake.flakes < min_flakes:
         return "watch", ()
-    modes = tuple(sorted({mode for _, mode in flake.jobs}))
+    modes = tuple(sorted({lane.mode for lane in flake.lanes}))
     rules: dict[Rule, None] = {}
     for failure, pin in zip(loose, pins_for([(flake.key, failure) for failure in loose]), strict=True):
         rule = Rule(

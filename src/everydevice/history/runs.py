@@ -1,10 +1,12 @@
 """What history keeps of a run and of each of its cases."""
 
+import re
 from collections.abc import Iterable
 from functools import cached_property
 from typing import NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from everydevice.model.cases import FAILING, Case, Failure, Kind, Outcome, Run
 from everydevice.model.signatures import FailureSet
@@ -13,6 +15,16 @@ HISTORY_VERSION = 1
 UNEXPECTED_PASS = Failure(Kind.MISSING_ERROR, "it passed, but a ledger entry or a mark expects it to fail")
 
 _KINDS = {Outcome.CRASHED: Kind.CRASH, Outcome.TIMEOUT: Kind.TIMEOUT}
+# Any assertion in a test could say these.
+_BARE = re.compile(
+    r"(assert (not )?(False|True|None|0))?|(False|None) is not true|True is not false|unexpectedly None|"
+    r"DID NOT RAISE.*|\w+ not raised"
+)
+# The first statement in pytest's long or short traceback, or in Python's own.
+_STATEMENT = re.compile(
+    r'^(?:> +|\S+:\d+: in \S+\n +|  File ".*", line \d+, in test(?!PartExecutor)\w*\n +)(\S.*)', re.MULTILINE
+)
+_AT = "\n> "
 
 
 class TestKey(NamedTuple):
@@ -67,12 +79,27 @@ def result_of(case: Case) -> Result:
     if case.outcome in FAILING:
         unexplained = Failure(case.kind or _KINDS.get(case.outcome, Kind.RAISED), case.detail[-2000:])
         passes = max(passes, case.outcome is Outcome.FLAKY)
-        return Result(case.outcome, passes, max(fails, 1), case.failures or (unexplained,), case.red)
+        first, *others = case.failures or (unexplained,)
+        failures = _with_statement(first, case.detail), *others
+        return Result(case.outcome, passes, max(fails, 1), failures, case.red)
     if case.outcome is not Outcome.PASSED:
         return Result(case.outcome, red=case.red)
     if case.red:
         return Result(case.outcome, 0, 1, (UNEXPECTED_PASS,), red=True)
     return Result(case.outcome, max(passes, 1))
+
+
+def _with_statement(failure: Failure, traceback: str) -> Failure:
+    """Only the statement that failed tells one `assert False` from another."""
+    if failure.raises and _BARE.fullmatch(failure.message) and (statement := _STATEMENT.search(traceback)):
+        return replace(failure, message=failure.message + _AT + statement[1].strip()[:200])
+    return failure
+
+
+def as_raised(failure: Failure) -> Failure:
+    """As the ledger sees it, without the statement."""
+    message = failure.message.partition(_AT)[0]
+    return replace(failure, message=message) if _BARE.fullmatch(message) else failure
 
 
 def distinct_failures(results: Iterable[Result]) -> tuple[Failure, ...]:

@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import groupby, takewhile
 from typing import NamedTuple
 
@@ -11,7 +12,8 @@ from everydevice.history.folder import RunFile
 from everydevice.history.git import Commit, Lineage, Repository
 from everydevice.history.parquet import Database, Sightings
 from everydevice.history.runs import Result, StoredRun
-from everydevice.model.cases import Failure
+from everydevice.model.cases import Failure, Run
+from everydevice.model.jobs import Lane, lane_of
 
 CHANCE = 0.05  # a run of failures that is less likely than this is not put down to flakiness
 
@@ -78,10 +80,26 @@ class Window:
         places = [place for place, wanted in enumerate(keep) if wanted]
         return Window(self.lineage, [self.runs[p] for p in places], [self.distances[p] for p in places])
 
-    def by_job(self) -> dict[tuple[str, str], "Window"]:
-        """By job and mode, since neither is evidence for another."""
-        jobs = [(run.header.job, run.header.run.selection.mode) for run in self.runs]
-        return {job: self.only(job == other for other in jobs) for job in sorted(set(jobs))}
+    @cached_property
+    def _matrices(self) -> set[Lane]:
+        """The jobs that ran one commit in several legs. In any other, a new version is only an upgrade."""
+        legs: dict[tuple[Lane, int], set[str]] = defaultdict(set)
+        for run, distance in zip(self.runs, self.distances, strict=True):
+            if (lane := lane_of(run.header.run)).leg:
+                legs[lane._replace(leg=""), distance].add(lane.leg)
+        return {lane for (lane, _), here in legs.items() if len(here) > 1}
+
+    def lane(self, run: Run) -> Lane:
+        whole = lane_of(run)._replace(leg="")
+        return lane_of(run) if whole in self._matrices else whole
+
+    @cached_property
+    def lanes(self) -> list[Lane]:
+        """Of each run."""
+        return [self.lane(run.header.run) for run in self.runs]
+
+    def in_lane(self, lane: Lane) -> "Window":
+        return self.only(lane == other for other in self.lanes)
 
     def sha(self, distance: int) -> str:
         return self.lineage.commits[distance].sha

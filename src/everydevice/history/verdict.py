@@ -17,10 +17,12 @@ from everydevice.history.runs import Result, TestKey, distinct_failures, result_
 from everydevice.history.timelines import Window, open_window
 from everydevice.history.verdicts import Blame, Change, JobSummary, Judged, Verdict
 from everydevice.model.cases import Case, Outcome, Results
+from everydevice.model.jobs import Lane, lane_of
 
 LOOK_BACK = 300  # a job's recorded commits in which to look for the nearest that ran a test
 
 _DETAIL_LIMIT = 4000
+_UNJUDGED = (Outcome.SKIPPED, Outcome.INCONCLUSIVE)
 
 
 @dataclass(frozen=True)
@@ -33,7 +35,7 @@ class JobHistory:
 @dataclass(frozen=True)
 class History:
     lineage: Lineage  # of the base
-    jobs: Mapping[tuple[str, str], JobHistory]  # by job and mode
+    jobs: Mapping[Lane, JobHistory]  # by the lanes of the head
     recent: int = RECENT_COMMITS
 
 
@@ -42,15 +44,15 @@ def gather(folder: Path, lineage: Lineage, head: Sequence[Results], recent: int 
     database = Database()
     stored = run_files(folder) if folder.exists() else []
     jobs = {}
-    for (job, mode), files in _by_job_and_mode(head).items():
-        key = job_key(job)
+    for lane, files in _by_lane(head).items():
+        key = job_key(lane.job)
         own = [file for file in stored if file.job_key == key]
         red = {TestKey(c.id, c.device) for results in files for c in results.cases if _is_failure(c)}
         window = open_window(database, own, lineage, max(recent, LOOK_BACK))
-        window = window.only(run.header.run.selection.mode == mode for run in window.runs)
+        window = window.in_lane(window.lane(files[0].run))
         sightings = _sightings(database, window, red, recent)
         nearest = window.only(distance == window.distances[0] for distance in window.distances)
-        jobs[job, mode] = JobHistory(window, sightings, database.tallies(nearest.runs))
+        jobs[lane] = JobHistory(window, sightings, database.tallies(nearest.runs))
     return History(lineage, jobs, recent)
 
 
@@ -74,10 +76,10 @@ def verdict(
     unstable: Collection[str] = (),
     expected: Expected | None = None,
 ) -> Verdict:
-    groups = _by_job_and_mode(head)
+    groups = _by_lane(head)
     jobs: dict[str, list[Results]] = defaultdict(list)
-    for (job, _), files in groups.items():
-        jobs[job] += files
+    for lane, files in groups.items():
+        jobs[lane.job] += files
     blockers = list(gaps(jobs, expected or {}))
     whole = Verdict(
         mergeable=False,
@@ -87,8 +89,8 @@ def verdict(
         pending=list(dict.fromkeys(b.job for b in blockers if b.kind in ("missing_job", "missing_shard"))),
         notes=list(history.lineage.notes),
     )
-    for (job, mode), files in groups.items():
-        past = history.jobs[job, mode]
+    for lane, files in groups.items():
+        job, past = lane.job, history.jobs[lane]
         cases = [case for results in files for case in results.cases]
         whole.failures.extend(_judge(job, cases, past, job in unstable, history.recent))
         whole.jobs.append(
@@ -106,10 +108,10 @@ def verdict(
     )
 
 
-def _by_job_and_mode(head: Iterable[Results]) -> dict[tuple[str, str], list[Results]]:
-    groups: dict[tuple[str, str], list[Results]] = defaultdict(list)
+def _by_lane(head: Iterable[Results]) -> dict[Lane, list[Results]]:
+    groups: dict[Lane, list[Results]] = defaultdict(list)
     for results in head:
-        groups[results.run.job or "", results.run.selection.mode].append(results)
+        groups[lane_of(results.run)].append(results)
     return dict(sorted(groups.items()))
 
 
@@ -157,12 +159,15 @@ def _add_changes(
     for key, passes, fails in base:
         test = key.id, key.device
         if (other := others.get(test)) is not None:
-            if other.outcome is Outcome.SKIPPED and passes + fails and test not in passed:
-                whole.newly_skipped.append(Change(id=key.id, job=job, device=key.device, reason=other.reason))
+            change = Change(id=key.id, job=job, device=key.device, reason=other.reason)
+            if other.outcome in _UNJUDGED and passes + fails and test not in passed:
+                whole.newly_skipped.append(change)
+            elif other.known and other.expected != "flaky" and passes and not fails:
+                whole.newly_known.append(change)
         elif test not in passed:
             if complete:
                 whole.vanished.append(Change(id=key.id, job=job, device=key.device))
         elif fails and not passes:
             whole.fixed.append(Change(id=key.id, job=job, device=key.device))
-    for changes in (whole.fixed, whole.vanished, whole.newly_skipped):
+    for changes in (whole.fixed, whole.vanished, whole.newly_skipped, whole.newly_known):
         changes.sort(key=lambda change: (change.job, change.id))

@@ -61,7 +61,7 @@ class JobSummary(Struct, frozen=True, kw_only=True):
 
 
 class Change(Struct, frozen=True, kw_only=True):
-    """A test that was fixed, vanished or became skipped."""
+    """A test that was fixed, vanished, became skipped or became a known failure."""
 
     id: str
     job: str
@@ -99,7 +99,8 @@ class Verdict(Struct, frozen=True, kw_only=True):
     jobs: list[JobSummary] = []
     fixed: list[Change] = []
     vanished: list[Change] = []
-    newly_skipped: list[Change] = []
+    newly_skipped: list[Change] = []  # or inconclusive
+    newly_known: list[Change] = []  # passed at the base, and now fail as the ledger or a mark expects
     ledger_added: list[AddedEntry] = []
     coverage: Coverage | None = None
     notes: list[str] = []  # limits of the evidence, such as a shallow clone

@@ -1,12 +1,14 @@
-"""CI jobs, as `[tool.everydevice.jobs.NAME]` declares them."""
+"""CI jobs, as `[tool.everydevice.jobs.NAME]` declares them and as runs name them."""
 
+import re
 from collections.abc import Mapping
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import msgspec
 from msgspec import Meta, Struct
 
 from everydevice.errors import UsageError
+from everydevice.model.cases import Run
 
 MAX_SHARDS = 256
 _KEYS = ("labels", "unstable", "shards")
@@ -18,6 +20,20 @@ class Job(Struct, frozen=True, kw_only=True):
     unstable: bool = False
     shards: Annotated[int, Meta(ge=1, le=MAX_SHARDS)] = 1
     keys: dict[str, Any] = {}  # the job's own, such as `runs-on`, which a plan passes through
+
+
+class Lane(NamedTuple):
+    """Runs in one lane are evidence for each other."""
+
+    job: str
+    mode: str
+    leg: str = ""  # of a build matrix, whose legs GitHub gives one job name
+
+
+def lane_of(run: Run) -> Lane:
+    versions = (run.versions.get(name, "") for name in ("python", "torch"))
+    releases = (re.sub(r"^(\d+\.\d+)[^+]*(\+git.*)?", r"\1", version) for version in versions)
+    return Lane(run.job or "", run.selection.mode, " ".join(filter(None, (run.platform, *releases))))
 
 
 def read_jobs(tables: Mapping[str, Mapping[str, Any]]) -> dict[str, Job]:

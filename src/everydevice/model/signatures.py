@@ -45,6 +45,7 @@ _LABELLED = (
     rf"[a-z ]{{0,20}}?[\s:=]+({_FLOAT})"
     rf"|(?:difference|diff|off by)\b[a-z ]{{0,20}}?[\s:=]+({_NUMBER})"
 )
+_MEASURED = r"(?:are not (?:close|equal)|\b\d+ of \d+).*"
 _DURATION = r"(?<![\w.])(\d+(?:\.\d+)?) ?(?=(?:ms|s|secs?|seconds?)\b)"
 _COMPARED = rf"({_FLOAT}) [=!]= ({_FLOAT})"
 _BOUNDED = rf"assert (?:tensor\(|np\.float\d+\()?({_FLOAT})(?=(?:, [^()]*)?\)? <=? )"
@@ -85,8 +86,12 @@ def cause(failure: Failure) -> tuple[Kind, str | None, str]:
 def signature(failure: Failure) -> Signature:
     text, measures = _split(failure.message)
     if failure.error is not None:
-        # The mismatch was measured, so the message's numbers only describe one sample of it.
-        text, measures = re.sub(_NUMBER, "<x>", text), (Measure(failure.error, WORSE, True),)
+        # The mismatch was measured, so the message's numbers only describe one sample of it. But those
+        # that come first say what was compared, as in "output[2]".
+        text = re.sub(_MEASURED, lambda match: re.sub(_NUMBER, "<x>", match[0]), text)
+        extent = re.findall(r"Mismatched elements: (\d+)", failure.message)[:1]
+        counts = (Measure(float(count), _NOISY_WORSE, True) for count in extent)
+        measures = Measure(failure.error, WORSE, True), *counts
     return Signature(failure.kind, failure.raises, failure.sample, text, measures)
 
 

@@ -33,7 +33,7 @@ def flaky_json(
         {
             "id": flake.key.id,
             "device": flake.key.device,
-            "jobs": sorted({job for job, _ in flake.jobs}),
+            "jobs": sorted({lane.job for lane in flake.lanes}),
             "rate": flake.rate.value,
             "interval": flake.rate.interval,
             "fails": flake.rate.fails,
@@ -60,7 +60,7 @@ def flaky_outline(
         rate = f"{flake.rate.value:.1%} (95% interval {low:.1%} to {high:.1%})"
         devices = (flake.key.device,) if flake.key.device else ()
         yield Line([Strong(rate), " ", *_test(flake.key.id, devices)], 1)
-        jobs = Code(shorten(", ".join(dict.fromkeys(job for job, _ in flake.jobs)), _WIDTH))
+        jobs = Code(shorten(", ".join(dict.fromkeys(lane.job for lane in flake.lanes)), _WIDTH))
         shown = "newly quarantined" if applied and state == "quarantine" else _STATES[state]
         attempts = f"failed {flake.rate.fails:,} of {flake.rate.attempts:,} attempts in "
         yield Line([attempts, jobs, f"; passed {flake.clean:,} since; {shown}"], 2)

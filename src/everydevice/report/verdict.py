@@ -1,7 +1,9 @@
 """A verdict as text and as Markdown."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import cycle
 from types import MappingProxyType
 
 from everydevice.history.verdicts import Blame, Change, Coverage, Judged, Verdict
@@ -98,27 +100,36 @@ def _failures(verdict: Verdict, blame: Blame, limit: int) -> Iterator[Block]:
 
 
 def _failure(judged: Judged) -> Iterator[Block]:
-    device: list[Span] = [" on ", _name(judged.device)] if judged.device else []
+    unsaid = judged.device if (judged.device or "") not in judged.id.partition("[")[2] else None
+    device: list[Span] = [" on ", _name(unsaid)] if unsaid else []
     test: list[Span] = [_name(judged.id), *device, " in ", _name(judged.job)]
     lines = shorten(": ".join(filter(None, (judged.raises, judged.message.strip()))), 2 * _WIDTH).split("\n")
-    evidence = Prose(shorten(judged.evidence, _WIDTH))
+    evidence = _sentence(shorten(judged.evidence, _WIDTH))
     if not judged.blame.blocks:
         yield Line([*test, ": " * bool(lines[0]), _name(lines[0])], 1)
-        yield Line([evidence], 2)
+        yield Line(evidence, 2)
         return
     yield Line(test)
     yield Excerpt(
         "\n".join(lines[:_MESSAGE_LINES] + ["..."] * (len(lines) > _MESSAGE_LINES)) or "(no message)"
     )
-    yield Line([evidence], 1)
+    yield Line(evidence, 1)
     if judged.rerun:
         yield Line(["Rerun: ", Code(shorten(judged.rerun, 5 * _WIDTH))], 1)
+
+
+def _sentence(text: str) -> list[Span]:
+    """Commits stand apart, or Markdown would have to put the whole sentence in a code span."""
+    parts = re.split(r"( ?\(?)\b([0-9a-f]{10})\b(\)?[.,]? ?)", text)
+    kinds = cycle((Prose, str, Code, str))  # only the punctuation round a commit is not escaped
+    return [kind(part) for kind, part in zip(kinds, parts, strict=False) if part]
 
 
 def _context(verdict: Verdict, limit: int) -> Iterator[Block]:
     yield from _changes("Fixed", verdict.fixed, limit)
     yield from _changes("Vanished", verdict.vanished, limit)
     yield from _changes("Newly skipped", verdict.newly_skipped, limit)
+    yield from _changes("Newly known to fail", verdict.newly_known, limit)
     if verdict.ledger_added:
         yield Heading([f"Ledger entries added: {len(verdict.ledger_added):,}"])
         for entry in verdict.ledger_added[:limit]:
