@@ -3,7 +3,12 @@ import re
 
 import pytest
 from markdown_it import MarkdownIt
+from msgspec.structs import replace
 from report_samples import AWKWARD, CELLS, awkward_run, case, every_status, failing, known, write_run
+
+from everydevice.cli.report import show
+from everydevice.report.summary import UNKEPT, Report
+from everydevice.results.load import load_results
 
 
 def report(project, *args):
@@ -220,3 +225,48 @@ def test_text_needs_no_heavy_import(project):
     imported = set(re.findall(r"\| +(\w+)$", done.stderr, re.MULTILINE))
     assert "msgspec" in imported
     assert not imported & {"torch", "pytest", "duckdb", "jinja2", "rich"}
+
+
+def found(op, check, kind, message, *samples, **fields):
+    failures = [{"kind": kind, "message": message, "sample": sample} for sample in samples]
+    return case(op, "failed", check=check, failures=failures, **fields)
+
+
+def test_findings_of_many_ops_group_by_check_and_samples(project):
+    vague = "inconclusive: no sample could be judged: {} outside the domain; the first was {}"
+    cases = [
+        *(found(f"mm{n}", "out", "wrong value", f"differ in {n} of 9", "overlap") for n in range(6)),
+        found("pool", "out", "wrong value", "differ in 1 of 9", "step2"),
+        *(found(f"kron{n}", "layout", "raised", f"size {n} does not fit", "padded") for n in range(3)),
+        *(case(f"zeros{n}", "inconclusive", reason=vague.format(n, "x" * n)) for n in range(3)),
+    ]
+    path = write_run(project, "r.jsonl", cases)
+    document = report(project, path)
+    assert [len(group["cases"]) for group in document["failures"]] == [6, 3, 1]
+    assert [g["text"] for g in document["unchecked"]] == [
+        "no sample could be judged: some outside the domain"
+    ]
+    text = project.cli("report", path).stdout
+    assert "6 cases, wrong value (cpu, float32; check: out; samples: overlap)" in text
+    assert re.search(r"and 3 more cases, also of .*mm3, .*mm4, .*mm5\n", text)
+    assert re.search(r"::pool +FAIL +wrong value \(out\)\n", text)
+
+
+def test_a_young_backend_sees_its_wrong_answers_first_and_the_kernels_that_it_lacks_most(project):
+    cases = [
+        *(found(f"a{n}", "reference", "not implemented", f"no op{max(n, 30)}", None) for n in range(50)),
+        *(found(f"z{n}", "reference", "wrong value", "differs", "base") for n in range(12)),
+    ]
+    text = project.cli("report", write_run(project, "r.jsonl", cases)).stdout
+    assert "31 cases, not implemented" in text
+    assert re.findall(r"::([az])\d+ +FAIL", text) == ["z"] * 12 + ["a"] * 28
+
+
+@pytest.mark.parametrize("output_format", ["text", "markdown", "json", "html"])
+def test_results_that_are_not_kept_are_not_named(project, output_format):
+    path = write_run(project, "scratch.jsonl", [case("a")], end=False, platform="linux")
+    show(Report([replace(load_results(path), source=UNKEPT)]), output_format, project.root / "out")
+    shown = (project.root / "out").read_text("utf-8")
+    assert f"{UNKEPT} has no end line" in shown
+    assert not re.search(rf'scratch|{UNKEPT}[`:<]|"source": "', shown)
+    assert "linux" in shown

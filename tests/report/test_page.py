@@ -201,3 +201,14 @@ def test_history_shows_commits_by_jobs_and_a_test_over_time(page, project):
     expect(main).to_contain_text(f"2 commits from {second[:10]} to {third[:10]}")
     expect(main).to_contain_text("<img src=x onerror")
     expect(page.locator("img")).to_have_count(0)
+
+
+def test_rows_come_worst_first_and_say_how_they_fail(page, project):
+    cases = [
+        *(failing("a", "no kernel", kind="not implemented", check=check) for check in ("reference", "out")),
+        *(failing("b", "differs", kind="wrong value", check=check) for check in ("layout", "out")),
+        failing("c", "died", "crashed", kind="crash", raises="SIGFPE"),
+    ]
+    page.goto(make_page(project, write_run(project, "r.jsonl", cases)))
+    due = ["crash (reference)", "wrong value (layout, out)", "not implemented"]
+    expect(page.locator("td.faults")).to_have_text(due)

@@ -9,7 +9,7 @@ from everydevice.model.cases import Outcome
 from everydevice.report.changes import TITLES, Comparison
 from everydevice.report.escape import json_for_display
 from everydevice.report.groups import SECTIONS, Group
-from everydevice.report.summary import Report
+from everydevice.report.summary import UNKEPT, Report
 
 REPORT_VERSION = 1
 
@@ -28,7 +28,10 @@ def render_json(report: Report) -> str:
         "statuses": {status.name: count for status, count in report.statuses.items()},
         "kinds": report.kinds,
         "samples": {"judged": judged, "left_out": left_out},
-        "files": [{"source": r.source, "cases": len(r.cases), "run": r.run} for r in report.results],
+        "files": [
+            {"source": None if r.source == UNKEPT else r.source, "cases": len(r.cases), "run": r.run}
+            for r in report.results
+        ],
         **{
             section: [_group(report, group) for group in report.groups if group.section == section]
             for section in SECTIONS

@@ -4,11 +4,15 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from everydevice.model.cases import Case
+from everydevice.model.cases import Case, Kind
 from everydevice.model.names import DEVICES, DTYPES
 from everydevice.report.status import PARTIAL, PASSED, Status, merged, notes_of
 
+MERELY_MISSING = (Kind.NOT_IMPLEMENTED, Kind.REFERENCE_FAILS)  # these must not bury wrong answers
 _SHORT = (("bfloat", "bf"), ("float", "f"), ("complex", "c"), ("uint", "u"), ("int", "i"))
+
+Cells = dict[str | None, Status]  # by dtype
+Faults = dict[Kind, dict[str, None]]  # how red cases fail, and in which checks
 
 
 class Entry(NamedTuple):
@@ -24,18 +28,24 @@ class Entry(NamedTuple):
 class Grid:
     device: str | None
     dtypes: list[str | None]
-    rows: dict[str, dict[str | None, Status]]  # the worst first
+    rows: dict[str, Cells]  # the worst first
+    faults: dict[str, Faults]  # by row
 
 
 def grids_of(entries: Iterable[Entry]) -> list[Grid]:
-    devices: dict[str | None, dict[str, dict[str | None, Status]]] = {}
+    devices: dict[str | None, dict[str, Cells]] = {}
+    faults: dict[str | None, dict[str, Faults]] = {}
     for case, status, row, _ in entries:
+        for failure in case.failures if status.tone == "bad" else ():
+            checks = faults.setdefault(case.device, {}).setdefault(row, {}).setdefault(failure.kind, {})
+            if case.check and failure.kind not in MERELY_MISSING:
+                checks[case.check] = None
         cells = devices.setdefault(case.device, {}).setdefault(row, {})
         own = PARTIAL if status is PASSED and notes_of(case) else status
         held = cells.setdefault(case.dtype, own)
         if held is not own:
             cells[case.dtype] = merged(held, own)
-    return [_grid(device, devices[device]) for device in in_order(devices, DEVICES)]
+    return [_grid(device, devices[device], faults.get(device, {})) for device in in_order(devices, DEVICES)]
 
 
 def in_order(names: Iterable[str | None], usual: tuple[str, ...]) -> list[str | None]:
@@ -51,6 +61,9 @@ def short_dtype(dtype: str | None) -> str:
     return next((short + dtype[len(long) :] for long, short in _SHORT if dtype.startswith(long)), dtype)
 
 
-def _grid(device: str | None, rows: dict[str, dict[str | None, Status]]) -> Grid:
+def _grid(device: str | None, rows: dict[str, Cells], faults: dict[str, Faults]) -> Grid:
+    def urgency(row: str) -> tuple[Status, bool, str]:
+        return min(rows[row].values()), all(kind in MERELY_MISSING for kind in faults.get(row, ())), row
+
     dtypes = in_order((dtype for cells in rows.values() for dtype in cells), DTYPES)
-    return Grid(device, dtypes, dict(sorted(rows.items(), key=lambda row: (min(row[1].values()), row[0]))))
+    return Grid(device, dtypes, {row: rows[row] for row in sorted(rows, key=urgency)}, faults)

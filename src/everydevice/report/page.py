@@ -14,10 +14,10 @@ from everydevice.model.cases import Case
 from everydevice.model.names import CHECKS, DEVICES, DTYPES
 from everydevice.report.changes import TITLES
 from everydevice.report.escape import json_for_display, terminal_line
-from everydevice.report.grid import in_order, short_dtype
+from everydevice.report.grid import MERELY_MISSING, in_order, short_dtype
 from everydevice.report.groups import SECTIONS, label_of
 from everydevice.report.status import STATUSES, notes_of
-from everydevice.report.summary import Report, counted, run_facts
+from everydevice.report.summary import UNKEPT, Report, counted, run_facts
 
 if TYPE_CHECKING:
     from everydevice.report.timeline import Timeline
@@ -54,6 +54,7 @@ def render_html(report: Report, timeline: "Timeline | None" = None) -> str:
     environment.filters |= {"counted": counted, "thousands": "{:,}".format}
     return environment.from_string(_asset("page.html")).render(
         report=report,
+        unkept=UNKEPT,
         facts=[run_facts(results) for results in report.results],
         style=Markup(_asset("page.css")),
         script=Markup(script),
@@ -93,8 +94,17 @@ def _data(report: Report, timeline: "Timeline | None") -> dict[str, Any]:
         "milliseconds": [case.duration * 1000 // 1 for case in cases],
         "story": [_story(case, texts) for case in cases],
         "sections": dict(SECTIONS),
+        "merelyMissing": MERELY_MISSING,
         "groups": [
-            (g.section, g.status.rank, g.label, g.issue, [*g.members], [texts[t] for t in g.members.values()])
+            (
+                g.section,
+                g.status.rank,
+                g.label,
+                g.issue,
+                [*g.members],
+                [texts[t] for t in g.members.values()],
+                [*filter(None, g.samples)],
+            )
             for g in report.groups
         ],
         "texts": list(texts),

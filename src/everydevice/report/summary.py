@@ -1,7 +1,7 @@
 """Results, gathered into the one `Report` that every format shows."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -13,6 +13,8 @@ from everydevice.report.grid import Entry, Grid, grids_of
 from everydevice.report.groups import Group, groups_of
 from everydevice.report.status import INCONCLUSIVE, KNOWN, PASSED, STATUSES, Status, Tone, status_of
 from everydevice.results.shards import missing_shards
+
+UNKEPT = "The run"  # stands for the name of a results file that is gone by the time anyone reads the report
 
 
 @dataclass(frozen=True)
@@ -121,7 +123,7 @@ def run_facts(results: Results) -> dict[str, str]:
     """Where a file's cases ran, and what limited their selection."""
     run, selection = results.run, results.run.selection
     facts = {
-        "job": run.job,
+        "job": run.job != "default" and run.job,
         "commit": run.commit and run.commit[:12],
         "started": run.started,
         "platform": run.platform,
@@ -141,18 +143,14 @@ def run_facts(results: Results) -> dict[str, str]:
 
 
 def _gaps(files: Sequence[Results], *, all_shards: bool) -> Iterator[str]:
-    # A shard of another commit, mode or device does not stand in for a missing one.
-    jobs: dict[Hashable, list[Results]] = {}
+    jobs: dict[str | None, list[Results]] = {}
     for results in files:
-        run = results.run
-        key = (run.job, run.commit, run.selection.mode, frozenset(run.selection.devices))
-        jobs.setdefault(key, []).append(results)
+        jobs.setdefault(results.run.job, []).append(results)
         if results.end is None:
-            yield f"{results.source} has no end line: the run was cut short, and cases may be missing."
+            yield f"{results.source} has no end line: it was cut short, and cases may be missing."
         if unrun := sum([case.outcome is Outcome.NOT_RUN for case in results.cases]):
             yield f"{results.source}: {counted(unrun, 'case')} did not run."
-    for parts in jobs.values():
-        job = parts[0].run.job
+    for job, parts in jobs.items():
         if all_shards and (missing := missing_shards(part.run for part in parts)):
             named = shorten(", ".join(f"{index}/{total}" for index, total in missing), 100)
             of_job = f" of job {job}" if job else ""

@@ -11,7 +11,7 @@ const deviceOfColumn = (column) => Math.floor(column / dtypeCount);
 function gridRows({ scope, matching }) {
   const rows = [];
   for (const at of matching)
-    rows[data.row.of[at]] ??= { number: data.row.of[at], cases: [], worst: null, red: 0 };
+    rows[data.row.of[at]] ??= { number: data.row.of[at], cases: [], worst: null, faults: new Map() };
   const cells = []; // by column, then by row
   for (const at of scope) {
     const row = rows[data.row.of[at]];
@@ -19,12 +19,23 @@ function gridRows({ scope, matching }) {
     const rank = cellRank(at);
     row.cases.push(at);
     row.worst = merged(row.worst ?? rank, rank);
-    if (data.statuses[rank].tone === "bad") row.red += 1;
+    if (data.statuses[rank].tone === "bad") addFaults(row.faults, at);
     const column = (cells[columnOf(at)] ??= new Map());
     column.set(row.number, merged(column.get(row.number) ?? rank, rank));
   }
   return { rows: rows.filter(Boolean), columns: Object.keys(cells).map(Number), cells };
 }
+
+/** How a row's red cases fail, and in which checks. As `Faults` in grid.py. */
+function addFaults(faults, at) {
+  for (const [label] of data.story[at]?.failures ?? []) {
+    const [kind] = data.texts[label].split(":");
+    if (!faults.has(kind)) faults.set(kind, new Set());
+    if (facetOf("check", at) && !data.merelyMissing.includes(kind)) faults.get(kind).add(facetOf("check", at));
+  }
+}
+
+const isMerelyMissing = (row) => [...row.faults.keys()].every((kind) => data.merelyMissing.includes(kind));
 
 function gridHead(columns, starts, cells) {
   const devices = starts.map((start) => {
@@ -44,7 +55,7 @@ function gridHead(columns, starts, cells) {
       data.dtype.short[column % dtypeCount],
     );
   });
-  return h("thead", h("tr.devices", h("td"), devices), h("tr", h("td"), dtypes));
+  return h("thead", h("tr.devices", h("td"), devices, h("td")), h("tr", h("td"), dtypes, h("td")));
 }
 
 function gridCell(name, column, cases, matches) {
@@ -72,7 +83,10 @@ function gridRow(row, columns, starts, matches) {
       starts.includes(column) ? "td.start" : "td",
       cells[column] && gridCell(name, column, cells[column], matches),
     );
-  return h("tr", rowHeading(name), columns.map(cell));
+  const faults = [...row.faults].map(([kind, checks]) =>
+    checks.size ? `${kind} (${[...checks].join(", ")})` : kind,
+  );
+  return h("tr", rowHeading(name), columns.map(cell), h("td.faults", faults.join("; ")));
 }
 
 /** A long name loses the end of its path before any of the test's own name. */
@@ -85,7 +99,7 @@ function gridView(selection) {
   const { rows, columns, cells } = gridRows(selection);
   const byName = selection.state.order === "name";
   // The rows are in the order of their names already, and the sort is stable.
-  if (!byName) rows.sort((a, b) => b.red - a.red || a.worst - b.worst);
+  if (!byName) rows.sort((a, b) => a.worst - b.worst || isMerelyMissing(a) - isMerelyMissing(b));
   const starts = columns.filter(
     (column, i) => !i || deviceOfColumn(columns[i - 1]) !== deviceOfColumn(column),
   );

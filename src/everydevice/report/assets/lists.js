@@ -1,12 +1,13 @@
 // Cases as lists: by cause, by reason, by note, by how they changed, and all of them.
 
-const groups = data.groups.map(([section, rank, label, issue, members, texts]) => ({
+const groups = data.groups.map(([section, rank, label, issue, members, texts, samples]) => ({
   section,
   rank,
   label,
   issue,
   members,
   texts,
+  samples,
 }));
 
 function matchingGroups(section, { matches }) {
@@ -36,7 +37,7 @@ function placesOf(members) {
     .join(" · ");
 }
 
-function groupCard({ section, rank, label, text, issue, members }) {
+function groupCard({ section, rank, label, text, issue, members, samples }) {
   const isFailure = section === "failures";
   const rerun = isFailure && members.map((at) => data.story[at]?.rerun).find(Boolean);
   const cases = () =>
@@ -47,7 +48,7 @@ function groupCard({ section, rank, label, text, issue, members }) {
       "h3",
       mark(rank),
       h("span", isFailure ? label : text || label),
-      h("span.aside", !isFailure && text && label),
+      h("span.aside", isFailure ? samples.length && `samples: ${samples.join(", ")}` : text && label),
     ),
     isFailure && text && h("pre", text),
     issue && h("p", issueLink(issue)),
