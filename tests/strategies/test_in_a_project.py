@@ -15,9 +15,8 @@ from hypothesis import Phase, given, settings
 import everydevice as ed
 from everydevice.strategies import indices, sizes, tensors
 
-settings.register_profile("quick", settings.get_profile("busy"), max_examples=15, deadline=None, phases=[Phase.generate])
+settings.register_profile("quick", settings(), max_examples=15, deadline=None, phases=[Phase.generate])
 settings.load_profile("quick")
-STRIDES = set()
 
 @ed.devices("cpu", "meta", "sim", "lazy")
 @ed.dtypes("bfloat16", "complex64")
@@ -59,6 +58,8 @@ def test_each_device_is_judged():
         return x.sin() if x.device.type == "sim" else x.cos()
     x = torch.randn(4, 8)
     ed.check_devices(cos, x, "lazy, meta")
+    for dtype in (torch.float64, torch.int64, torch.bool):
+        ed.check_devices(torch.clone, (9 * x).to(dtype), "sim")
     ed.check_devices(torch.nn.Linear(8, 2), x, torch.device("sim", 0))
     ed.check_devices(torch.eye, ed.call(3, device=torch.device("cpu")), "accelerator")
     ed.check_devices(torch.mul, (x.to("sim"), torch.tensor(2.0)))

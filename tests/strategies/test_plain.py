@@ -249,3 +249,11 @@ def test_type_checkers_see_every_export():
     tree = ast.parse(Path(ed.__file__).read_text(encoding="utf-8"))
     aliases = {node.asname for node in ast.walk(tree) if isinstance(node, ast.alias) and node.asname}
     assert aliases == set(ed.__all__)
+
+
+def test_a_gradient_that_is_truly_zero_is_no_failure():
+    ed.check_gradients(lambda x, shift: (x + shift).softmax(0), (randn(4, 8), randn(8)))
+    for seed in range(10):
+        ed.check_gradients(
+            lambda x, y: (F.layer_norm(x, [1], y[:1]), y * y), (randn(7, 1, seed=seed), randn(3))
+        )

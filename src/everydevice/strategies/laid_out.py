@@ -77,7 +77,7 @@ def indices(
 
     def fill(draw: st.DrawFn, shape: Shape, dtype: torch.dtype) -> Tensor:
         (length,) = draw(lengths)
-        if not length and math.prod(shape):
+        if not length and 0 not in shape:
             raise UsageError("indices: `of` is 0, so no index is valid. Give its size a `min` of 1.")
         return contents.patterned(draw, shape, dtype, 0, max(length, 1), ())
 

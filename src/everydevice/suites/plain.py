@@ -21,7 +21,7 @@ from everydevice.checks.subject import Subject
 from everydevice.errors import UsageError, unknown
 from everydevice.model.cases import CaseFailure, Failure, Kind
 from everydevice.model.names import split_names
-from everydevice.samples.spec import Call
+from everydevice.samples.recipes import as_call
 from everydevice.suites.arguments import parameter_names
 from everydevice.suites.given import Given, GivenBench, given, with_state
 from everydevice.suites.keywords import Arguments
@@ -94,7 +94,9 @@ def check_devices(
     if not any(bench.device.holds_values for bench in benches):
         raise _inconclusive(f"no device with values to compare with {home}. devices='sim' needs no hardware.")
     with _draws_kept(benches[0]):
-        _raise_if_rejected(_bench(subject, call, _device_at(home)))
+        if not _runs_at_home(benches[0]):
+            call.sample.memo.clear()
+            _raise_if_rejected(_bench(subject, call, _device_at(home)))
     reports = [_run(bench, "reference") for bench in benches]
     failed = {b.device.name: r.failure() for b, r in zip(benches, reports, strict=True) if r.findings}
     if failed:
@@ -132,7 +134,7 @@ def _prepared(caller: str, op: Any, inputs: Any, reference: Any, options: Option
     declared, subject = op_subject(function, lambda _: (), formula, None, keywords, caller)
     names = parameter_names(op.forward) if isinstance(op, torch.nn.Module) else declared.names
     state_grads = reference is None or bool(reference_state)
-    call = given(caller, _as_call(inputs), names, state, options.get("seed", 0), state_grads=state_grads)
+    call = given(caller, as_call(inputs), names, state, options.get("seed", 0), state_grads=state_grads)
     declared.check_names([call.sample])
     subject = replace(subject, source=lambda *_: call)
     if state:
@@ -144,14 +146,6 @@ def _prepared(caller: str, op: Any, inputs: Any, reference: Any, options: Option
 
 def _state(op: Any) -> dict[str, Tensor]:
     return dict(chain(op.named_parameters(), op.named_buffers())) if isinstance(op, torch.nn.Module) else {}
-
-
-def _as_call(inputs: Any) -> Call:
-    if isinstance(inputs, Call):
-        return inputs
-    if isinstance(inputs, dict):
-        return Call((), inputs)
-    return Call(tuple(inputs) if isinstance(inputs, tuple | list) else (inputs,), {})
 
 
 def _device_at(place: torch.device) -> Device:
@@ -215,6 +209,14 @@ def _conclude(bench: GivenBench, report: Report) -> None:
         raise _inconclusive("it gives other results on each call. If it is meant to, pass random=True.")
     _discard_example()
     raise _inconclusive(f"these are inputs {', '.join(report.left_out)}.")
+
+
+def _runs_at_home(bench: GivenBench) -> bool:
+    """Where it does not, the oracle falls back on the very device under test."""
+    try:
+        return bench.oracle(bench.original.sample).route.device == bench.home
+    except OutOfDomain:
+        return False
 
 
 def _raise_if_rejected(bench: GivenBench) -> None:
