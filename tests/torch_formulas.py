@@ -1,4 +1,4 @@
-"""torch's own ops, each beside a formula that was written without it. The numerical rule is calibrated on these."""
+"""torch's own ops, each beside a formula written without it. The numerical rule is calibrated on these."""
 
 import math
 

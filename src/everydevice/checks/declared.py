@@ -16,8 +16,6 @@ from everydevice.samples.layouts import CHANNELS_LAST, dense_strides, telling_st
 from everydevice.samples.recipes import InputsRaised
 from everydevice.samples.sample import Breadth, Sample, dtype_name, is_inexact
 
-_SAMPLES_FOR_A_CLAIM = 8
-
 
 def dtypes(trial: Trial) -> None:
     """The dtypes claimed, forward and backward, are exactly those that work."""
@@ -46,8 +44,7 @@ def dtypes(trial: Trial) -> None:
 
 
 def _first_samples(bench: Bench) -> Iterator[Sample]:
-    samples = (s for s in bench.source.samples(Breadth.BASE) if isinstance(s, Sample))
-    return (sample for sample, _ in zip(samples, range(_SAMPLES_FOR_A_CLAIM), strict=False))
+    return (sample for sample in bench.source.samples(Breadth.BASE) if isinstance(sample, Sample))
 
 
 def _holds(trials: Sequence[Trial], claimed: bool, what: str, *, backward: bool) -> bool:
@@ -59,6 +56,8 @@ def _holds(trials: Sequence[Trial], claimed: bool, what: str, *, backward: bool)
             trial.bench.snapshot(trial.backward(trial.forward()) if backward else trial.call())
         except SubjectRaised as error:
             errors.append((trial, error))
+            if not claimed:
+                break
         except NotApplicable:
             absent += 1
     first = trials[0]

@@ -22,7 +22,8 @@ Place = Callable[[torch.device], Sequence[Tensor]]
 _NO_FAKE = re.compile(r"no fake impl|no fake kernel|There was no fake impl|UnsupportedOperatorException")
 _READS_MEMORY = re.compile(r"data pointer|\.numpy\(\) is not supported")
 _NEEDS_VALUES = re.compile(
-    r"cannot be called on meta tensors|Cannot copy out of meta tensor|data-independent impl|not allocated yet|without output_size"
+    r"cannot be called on meta tensors|Cannot copy out of meta tensor"
+    r"|data-independent impl|not allocated yet|without output_size"
 )
 
 

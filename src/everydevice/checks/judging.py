@@ -105,7 +105,7 @@ def standard_for(label: str, tensor: Tensor, sample: Sample, subject: Subject) -
         relative += eps * (2 if tensor.dtype.itemsize > 1 else 0.6)
         # Here |R| may be just what cancellation left, so P counts at the dtype's own precision.
         if is_gradient or tensor.numel() < _FEW_ELEMENTS:
-            gain += 1.5 * min(eps, 2**-7) / _EPS32
+            gain += _gain_in_own_precision(eps)
     subnormal = info.smallest_normal * (info.eps if tensor.dtype.itemsize <= 2 and info.max < 1e30 else 1)
     return Standard(
         relative, gain, subnormal, info.max, loosening.rtol, loosening.atol, by_row=not is_gradient
@@ -155,19 +155,9 @@ def judge_value(
     if has_nan and verdict.wrong is not None:
         exact = _unless_independent_of_nan(label, actual, exact, oracle)
     eps = precision_of(tensor.dtype, sample, subject)
-    if oracle.rounded is None and eps <= _EPS32:
-        # With no B, nothing shows how much a fused kernel cancels inside. So only gross errors count.
-        standard = replace(standard, relative=_WITHOUT_B * standard.relative, gain=_WITHOUT_B * standard.gain)
-    if not any(is_inexact(slot.values.dtype) for slot in sample.slots) and standard.relative:
-        standard = replace(standard, smallest=eps)  # no input to jitter shows what cancels
-    if is_gradient := label.startswith(GRAD):
-        # A backward may start from the rounded output, as 1 - y does, and pass through subnormals.
-        floor = eps * oracle.weighted_output(exact.size) + torch.finfo(tensor.dtype).smallest_normal / 4
-        if (
-            oracle.rounded is None or sample.kind == "expanded"
-        ):  # one repeated value may sit where the slope is 0
-            floor += 4 * min(eps, _EPS32)
-        standard = replace(standard, smallest=standard.smallest + floor)
+    is_gradient = label.startswith(GRAD)
+    if standard.relative:
+        standard = _with_what_jitter_misses(standard, tensor, eps, sample, oracle, is_gradient=is_gradient)
     verdict = judge(
         actual,
         exact,
@@ -181,6 +171,34 @@ def judge_value(
             label, Failure(Kind.WRONG_VALUE, f"{label}: is None, but the reference's is not 0", error=1)
         )
     return value_difference(label, actual, exact, verdict, "the reference")
+
+
+def _with_what_jitter_misses(
+    standard: Standard, tensor: Tensor, eps: float, sample: Sample, oracle: Oracle, *, is_gradient: bool
+) -> Standard:
+    """Jitter follows the reference's operations, and cannot see what a fused kernel rounds inside."""
+    relative, gain, floor = standard.relative, standard.gain, 0.0
+    single = min(eps, _EPS32)
+    largest = oracle.largest_input if math.isfinite(oracle.largest_input) else 1
+    if oracle.rounded is None:  # nor is there a B to show it, so only gross errors count
+        relative *= _WITHOUT_B if eps <= _EPS32 else 1
+        gain = max(_WITHOUT_B * gain if eps <= _EPS32 else gain, _gain_in_own_precision(eps))
+        floor += 2**-11 * min(1, largest) * (eps > _EPS32)
+    if not any(is_inexact(slot.values.dtype) for slot in sample.slots):  # there is no input to jitter
+        floor += eps
+    if is_gradient:
+        # A backward may start from the rounded output, as in 1 - y, and pass through subnormals.
+        floor += eps * oracle.weighted_output(tensor.numel()) + torch.finfo(tensor.dtype).smallest_normal / 4
+        # It may work out exp(q . k - lse) anew, from rounded products of its inputs.
+        relative += min(single * min(largest, 1e9) ** 2, 2**-8)
+        if oracle.rounded is None or sample.kind == "expanded":  # one value may sit where the slope is 0
+            floor += 4 * single
+    return replace(standard, relative=relative, gain=gain, smallest=standard.smallest + floor)
+
+
+def _gain_in_own_precision(eps: float) -> float:
+    """P is for a jitter of float32's size. This scales it to a 16-bit dtype's."""
+    return 1.5 * min(eps, 2**-7) / _EPS32
 
 
 def _in_context(standard: Standard, sample: Sample, oracle: Oracle) -> Standard:

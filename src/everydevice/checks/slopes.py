@@ -40,6 +40,8 @@ def compare(trial: Trial, forward: Forward, oracle: Oracle) -> None:
         return
     if trial.subject.is_random(sample) and not trial.device.has_strides:
         return  # a tracing device draws when a result is read, not when it is asked for
+    if not trial.subject.has_slopes or any(s.values.layout is not torch.strided for s in sample.slots):
+        return
     route = oracle.route
     if (
         trial.subject.is_random(sample) or oracle.has_reference

@@ -67,6 +67,7 @@ class Subject:
     trusts_itself: bool = False  # PyTorch's own op, whose CPU kernel is the reference for other devices
     second_opinion: Invoke | None = None  # for such a kernel on the CPU itself
     raw: Invoke | None = None  # the call itself, where `invoke` gives invariants of its result
+    has_slopes: bool = True  # whether finite differences say anything of its gradients
     widens: bool = True  # whether it is the same function in a wider dtype
     is_uninitialised: bool = False  # its result has metadata, but no values
     skipped: Mapping[str, str] = field(default_factory=dict)  # checks that say nothing of it, and why

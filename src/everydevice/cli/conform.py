@@ -147,7 +147,7 @@ class _Progress(contextlib.ExitStack):
         total = max(self._session.testscollected, self._done)
         if self._stream.isatty():
             if self._bar is None:
-                bar = click.progressbar(
+                bar: Any = click.progressbar(
                     length=total,
                     file=self._stream,
                     show_pos=True,

@@ -1,4 +1,4 @@
-"""Collects PyTorch's catalogues as pytest cases, for `everydevice conform`, which names this file as its tests."""
+"""PyTorch's catalogues as pytest cases. `everydevice conform` names this file as its tests."""
 
 from __future__ import annotations
 

@@ -41,4 +41,6 @@ class Entry:
     may_draw: bool = False
     is_uninitialised: bool = False
     keeps_memory_format: bool = False
+    has_slopes: bool = True  # plain finite differences apply
+    has_reliable_dtypes: bool = True
     has_reliable_errors: bool = True

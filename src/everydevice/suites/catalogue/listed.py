@@ -51,6 +51,8 @@ class Listed:
 
     def samples(self, breadth: Breadth) -> Iterator[Sample | LeftOut]:
         most = (_FULL if self.full else _QUICK).get(breadth)
+        if breadth is Breadth.BASE and not self._is_claimed:  # any one sample may be what does not work
+            most = None
         chosen = _spread(self._own, most)
         yield from chosen
         if breadth is Breadth.ALL:
@@ -91,10 +93,15 @@ class Listed:
         np.random.seed(self.seed)
         return list(examples)
 
+    @property
+    def _is_claimed(self) -> bool:
+        return all(dtype_name(self.dtype) in self.entry.dtypes(device) for device in ("cpu", "cuda"))
+
     @cached_property
     def _own(self) -> list[Sample]:
-        is_claimed = any(dtype_name(self.dtype) in self.entry.dtypes(d) for d in ("cpu", "cuda"))
-        with suppress(*() if is_claimed else (Exception,)):
+        # The catalogue may be unable to build samples in a dtype that no device supports.
+        is_supported = any(dtype_name(self.dtype) in self.entry.dtypes(device) for device in ("cpu", "cuda"))
+        with suppress(*() if is_supported else (Exception,)):
             examples = self._seeded(self.entry.examples(self.dtype))
             return [self._sample(f"sample{number}", example) for number, example in enumerate(examples)]
         return []

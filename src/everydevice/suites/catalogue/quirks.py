@@ -16,6 +16,7 @@ class Quirk:
     invariants: bool = False  # compare what the catalogue derives from the result, and not the result
     own_dtype: bool = False  # a wider dtype gives another function, and so no reference
     second_opinion: bool = True  # NumPy's function, or the catalogue's formula, is the same function
+    has_slopes: bool = True
     fixed_values: bool = False  # repeating its values, for a stride of 0, leaves its domain
     refuses_layouts: bool = False
 
@@ -49,6 +50,10 @@ QUIRKS = (
     Quirk(
         "linalg.* *det cholesky* lu* *inverse *std* *var*", "repeated values are singular", fixed_values=True
     ),
+    Quirk("linalg.eig linalg.eigvals", "eigenvalues come in no set order", own_dtype=True),
+    Quirk("bfloat16 half chalf round* fmod remainder __rmod__", "it is made of steps", has_slopes=False),
+    Quirk("*ctc_loss nn.CTCLoss", "its gradient assumes a log_softmax before it", has_slopes=False),
+    Quirk("*.subgradients_at_zero", "its samples lie on kinks", has_slopes=False),
     Quirk("tensor_split", "its indices stay on the CPU", on_cpu=(1,)),
     Quirk(
         "cauchy exponential geometric log_normal normal.in_place uniform", "it fills its input", mutates=(0,)

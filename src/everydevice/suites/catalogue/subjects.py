@@ -63,6 +63,9 @@ def catalogue_suite(entry: Entry, *, full: bool, every_dtype: bool) -> Catalogue
             ("gradient", "layout", "memory", "repeat", "out"), "its result is uninitialised"
         )
 
+    if not entry.has_reliable_dtypes:
+        skipped["dtypes"] = "the catalogue says that its own list of dtypes is not exact"
+
     def mutates(sample: Sample, slot: Slot) -> bool:
         return slot.position in mutated
 
@@ -86,6 +89,7 @@ def catalogue_suite(entry: Entry, *, full: bool, every_dtype: bool) -> Catalogue
         ),
         "has_fake": True,
         "refusals": refusals,
+        "has_slopes": entry.has_slopes and all(quirk.has_slopes for quirk in quirks),
         "skipped": skipped,
         "widens": not any(quirk.own_dtype for quirk in quirks),
         "is_uninitialised": entry.is_uninitialised,

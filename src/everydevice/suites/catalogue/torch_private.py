@@ -53,6 +53,9 @@ def _op_entry(info: Any) -> Entry:
         may_draw=code is not None and "wrapper_set_seed" in code.co_names,
         is_uninitialised=getattr(info, "has_nondeterministic_output", "empty" in info.name)
         and "empty" in info.name,
+        has_slopes=info.gradcheck_wrapper is type(info).gradcheck_wrapper
+        and not any(_exceptions(info, ("test_fn_grad",), None)),
+        has_reliable_dtypes=not any(_exceptions(info, ("test_dtypes",), None)),
         has_reliable_errors=not any(_exceptions(info, ("test_errors",), None)),
     )
 
@@ -82,7 +85,7 @@ def _backward_dtypes(info: Any, device: str) -> frozenset[str]:
 
 
 def _exceptions(info: Any, tests: tuple[str, ...], dtype: torch.dtype | None) -> Iterator[Any]:
-    """The decorators with which PyTorch skips these tests of the entry on the CPU, or expects them to fail."""
+    """The decorators with which PyTorch skips these tests on the CPU, or expects them to fail."""
     for rule in info.decorators:
         name = getattr(rule, "test_name", None) or ""
         applies = name.startswith(tests) and rule.active_if and rule.device_type in (None, "cpu")
