@@ -4,106 +4,161 @@ The inputs repeat a small sample along one named size. Where the op treats the r
 give the small sample's result, and no reference has to run at full size.
 """
 
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
 import psutil
 import torch
 from torch import Tensor
 
 from everydevice.checks.bench import NotApplicable
-from everydevice.checks.calls import Values, as_array, as_tensor, labelled, on_host
-from everydevice.checks.judging import shape_differences, standard_for, value_difference
+from everydevice.checks.calls import AFTER, CPU, Values, as_array, as_tensor, labelled, on_host
+from everydevice.checks.judging import aligned, shape_differences, standard_for, value_difference
 from everydevice.checks.oracle import OutOfDomain
 from everydevice.checks.trial import Trial
 from everydevice.compare.rule import judge
 from everydevice.model.cases import Kind
+from everydevice.samples.nest import leaves, mapped
 from everydevice.samples.sample import Sample
+from everydevice.samples.spec import Call
+from everydevice.samples.sweep import INDICES
 
 ELEMENTS = 2**31
 _CHUNK = 2**24
 
+_Dims = dict[str, int | None]
+
+
+@dataclass(frozen=True)
+class _Tiling:
+    """A sample, and how it grows along one named size."""
+
+    one: Sample
+    two: Sample  # at twice that size
+    periods: int
+
+    @property
+    def indices(self) -> Mapping[int, int]:
+        found: Mapping[int, int] = self.one.memo.get(INDICES, {})
+        return found
+
+    @property
+    def dims(self) -> list[int | None]:
+        return [_grown_dim(a.values, b.values) for a, b in zip(self.one.slots, self.two.slots, strict=True)]
+
+    def sample(self, periods: int) -> Sample:
+        """Its tensors stay small, but an argument such as a length grows."""
+        later = (leaf for _, leaf in leaves((self.two.call.args, self.two.call.kwargs), ""))
+
+        def grown(leaf: Any) -> Any:
+            if isinstance(leaf, torch.Size):
+                return torch.Size(map(grown, leaf))
+            other = next(later, leaf)
+            return leaf + (other - leaf) * (periods - 1) if type(leaf) is type(other) is int else leaf
+
+        call = Call(*mapped((self.one.call.args, self.one.call.kwargs), grown))
+        return replace(self.one, call=call, memo={})
+
+    def tensors(self, periods: int, device: torch.device) -> list[Tensor]:
+        """Every other index into the grown size points into the last repeat."""
+        tensors = [slot.values.to(device, copy=True) for slot in self.one.slots]
+        for index, period in self.indices.items():
+            last = min(periods - 1, torch.iinfo(tensors[index].dtype).max // period - 1)
+            tensors[index].view(-1)[::2] += max(last, 0) * period
+        return [
+            t if dim is None else _tiled(t, dim, periods) for t, dim in zip(tensors, self.dims, strict=True)
+        ]
+
 
 def large(trial: Trial) -> None:
-    candidates = list(trial.bench.source.resized(trial.sample, ELEMENTS))
-    if not candidates:
+    tilings = [_Tiling(*candidate) for candidate in trial.bench.source.resized(trial.sample, ELEMENTS)]
+    if not tilings:
         raise NotApplicable("no named size may grow far enough to give a tensor of 2**31 elements")
-    for one, two, periods in candidates:
-        dims = [_grown_dim(a.values, b.values) for a, b in zip(one.slots, two.slots, strict=True)]
-        small = trial.on(one)
-        twice = trial.on(one.with_values(dict(enumerate(_tiled(small.bench.place(one), dims, 2, "cpu")))))
-        try:
-            out_dims = _repeating_dims(small.oracle.exact, twice.oracle.exact)
-        except OutOfDomain:
-            continue
-        if out_dims is not None:
-            _run(small, dims, periods, out_dims)
-            return
-    one, two, periods = candidates[0]
-    _run(
-        trial.on(one),
-        [_grown_dim(a.values, b.values) for a, b in zip(one.slots, two.slots, strict=True)],
-        periods,
-        None,
-    )
+    # One size that repeats stands for the others, but a table is addressed in a way of its own.
+    plans = [(tiling, dims) for tiling in tilings if (dims := _repeats(trial, tiling)) is not None]
+    chosen = [plan for plan in plans if not plan[0].indices][:1] + [plan for plan in plans if plan[0].indices]
+    shortages = [_run(trial.on(tiling.one), tiling, dims) for tiling, dims in chosen or [(tilings[0], None)]]
+    if all(shortages):
+        raise NotApplicable(shortages[0])
+    trial.log.left_out.update(f"at a size for which {shortage}" for shortage in shortages if shortage)
+
+
+def _repeats(trial: Trial, tiling: _Tiling) -> _Dims | None:
+    twice = tiling.sample(2).with_values(dict(enumerate(tiling.tensors(2, CPU))))
+    try:
+        return _repeating_dims(trial.on(tiling.one).oracle.exact, trial.on(twice).oracle.exact, tiling)
+    except OutOfDomain:
+        return None
 
 
 def _grown_dim(one: Tensor, two: Tensor) -> int | None:
-    return next((dim for dim, (a, b) in enumerate(zip(one.shape, two.shape, strict=True)) if a != b), None)
+    return next((dim for dim, (a, b) in enumerate(zip(one.shape, two.shape, strict=False)) if a != b), None)
 
 
-def _tiled(
-    tensors: list[Tensor], dims: list[int | None], periods: int, device: torch.device | str
-) -> list[Tensor]:
-    def tile(tensor: Tensor, dim: int) -> Tensor:
-        shape = (*tensor.shape[:dim], periods, *tensor.shape[dim:])
-        return tensor.unsqueeze(dim).expand(shape).flatten(dim, dim + 1)
-
-    return [
-        t.to(device) if dim is None else tile(t.to(device), dim) for t, dim in zip(tensors, dims, strict=True)
-    ]
+def _tiled(tensor: Tensor, dim: int, periods: int) -> Tensor:
+    shape = (*tensor.shape[:dim], periods, *tensor.shape[dim:])
+    return tensor.unsqueeze(dim).expand(shape).flatten(dim, dim + 1)
 
 
-def _repeating_dims(one: Values, two: Values) -> dict[str, int] | None:
-    """For each output, the dim along which two periods give the same twice, if all have one."""
+def _repeating_dims(one: Values, two: Values, tiling: _Tiling) -> _Dims | None:
+    """For each output, the dim along which two periods give the same twice, or None for a look-up."""
     dims = {}
     for label, value in one.items():
-        dim = _grown_dim(value, two[label]) if isinstance(value, Tensor) else None
-        twice = None if dim is None else torch.cat([value, value], dim)
-        if dim is None or twice is None or twice.shape != two[label].shape:
+        if not isinstance(value, Tensor):
             return None
-        if not torch.allclose(twice.double(), two[label].double(), equal_nan=True):
+        dim = dims[label] = _grown_dim(value, two[label])
+        is_state = label.removesuffix(AFTER) in (slot.name for slot in tiling.one.slots if slot.is_state)
+        if dim is None and not (tiling.indices or is_state):
             return None
-        dims[label] = dim
+        twice = value if dim is None else torch.cat([value, value], dim)
+        if twice.shape != two[label].shape or not np.allclose(
+            as_array(twice), as_array(two[label]), equal_nan=True
+        ):
+            return None
     return dims
 
 
-def _run(trial: Trial, dims: list[int | None], periods: int, out_dims: dict[str, int] | None) -> None:
-    sample, plain = trial.sample, trial.plain
-    grown = [s.values for s, dim in zip(sample.slots, dims, strict=True) if dim is not None]
-    needed = (
-        periods
-        * sum(t.nbytes for t in (*grown, *(plain[label] for label in out_dims or ())))
-        * (1.5 if out_dims else 3)
-    )
+def _run(trial: Trial, tiling: _Tiling, out_dims: _Dims | None) -> str | None:
+    """Returns why not, where memory is short."""
+    plain, device = trial.plain, trial.device.torch_device
+    if out_dims is not None:  # under the subject's labels, as it may work in place
+        labels = aligned({label: label for label in plain}, out_dims)
+        out_dims = {own: out_dims[label] for label, own in labels.items() if label in out_dims}
+    grown = [
+        slot.values for slot, dim in zip(trial.sample.slots, tiling.dims, strict=True) if dim is not None
+    ]
+    grown += [plain[label] for label, dim in (out_dims or {}).items() if dim is not None]
+    # A result that is larger than the inputs passes the limit sooner.
+    periods = min(tiling.periods, ELEMENTS // max((tensor.numel() for tensor in grown), default=1) + 2)
+    needed = periods * sum(tensor.nbytes for tensor in grown) * (1.5 if out_dims else 3)
     if needed > _free_memory(trial):
-        raise NotApplicable(f"it needs about {needed / 2**30:.0f} GiB of free memory")
+        return f"it needs about {needed / 2**30:.0f} GiB of free memory"
+    trial = trial.on(tiling.sample(periods))
     with trial.variant("large", f"that sample repeated {periods} times along its named size"):
-        tensors = _tiled(trial.place(), dims, periods, trial.device.torch_device)
-        values = trial.call(tensors)
+        values = trial.call(tiling.tensors(periods, device))
         if out_dims is None:
-            _against_reference(trial, values, _tiled(trial.place(), dims, periods, trial.bench.home))
-        for label, dim in (out_dims or {}).items():
-            due = plain[label]
-            if values[label].shape != (*due.shape[:dim], periods * due.shape[dim], *due.shape[dim + 1 :]):
-                trial.fail(Kind.WRONG_METADATA, label, f"shape is {list(values[label].shape)}")
-                continue
-            repeats = values[label].unflatten(dim, (periods, -1)).movedim(dim, 0)
-            _compare(
-                trial,
-                sample,
-                label,
-                repeats,
-                due.to(repeats.device).expand(repeats.shape),
-                "the small sample's result",
-            )
+            _against_reference(trial, values, tiling.tensors(periods, trial.bench.home))
+        else:
+            for label, dim in out_dims.items():
+                _against_repeats(trial, label, values[label], plain[label], dim, periods)
+    return None
+
+
+def _against_repeats(
+    trial: Trial, label: str, value: Tensor, due: Tensor, dim: int | None, periods: int
+) -> None:
+    shape = [size * periods if each == dim else size for each, size in enumerate(due.shape)]
+    if list(value.shape) != shape:
+        trial.fail(Kind.WRONG_METADATA, label, f"shape is {list(value.shape)}, not {shape}")
+    elif trial.subject.is_random(trial.sample):
+        trial.log.left_out["whose repeats draw other numbers"] += 1
+    else:
+        repeats = value[None] if dim is None else value.unflatten(dim, (periods, -1)).movedim(dim, 0)
+        _compare(
+            trial, label, repeats, due.to(value.device).expand(repeats.shape), "the small sample's result"
+        )
 
 
 def _against_reference(trial: Trial, values: Values, tensors: list[Tensor]) -> None:
@@ -122,17 +177,17 @@ def _against_reference(trial: Trial, values: Values, tensors: list[Tensor]) -> N
     for label in values if not trial.log.findings else ():
         own, theirs = as_tensor(values[label]), as_tensor(due[label])
         if own is not None and theirs is not None:
-            _compare(trial, sample, label, own.reshape(-1), theirs.reshape(-1), "the reference")
+            _compare(trial, label, own.reshape(-1), theirs.reshape(-1), "the reference")
 
 
-def _compare(trial: Trial, sample: Sample, label: str, actual: Tensor, due: Tensor, source: str) -> None:
+def _compare(trial: Trial, label: str, actual: Tensor, due: Tensor, source: str) -> None:
     step = max(1, _CHUNK // max(actual[:1].numel(), 1))
     for start in range(0, len(actual), step):
         own, theirs = actual[start : start + step], due[start : start + step].to(actual.device)
-        trial.saw({label: theirs[:1]})
+        trial.saw({label: theirs[: max(1, step >> 12)]})
         if not torch.equal(own, theirs):
             arrays = as_array(own), as_array(theirs)
-            verdict = judge(*arrays, standard_for(label, on_host(own), sample, trial.subject))
+            verdict = judge(*arrays, standard_for(label, on_host(own), trial.sample, trial.subject))
             if verdict.wrong is not None:
                 trial.log.variant += f", from repeat or element {start} on"
                 trial.report(value_difference(label, *arrays, verdict, source))

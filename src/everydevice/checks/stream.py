@@ -1,6 +1,7 @@
 """`stream`: a side stream, graph replay and a GPU that is not current change nothing, and nothing leaks."""
 
 import gc
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -22,19 +23,23 @@ _LEAK_CALLS = 8
 def stream(trial: Trial) -> None:
     trial.plain  # noqa: B018
     module = trial.device.module
-    with trial.variant("side_stream", "a side stream that is still writing the inputs"):
-        _side_stream(trial, module)
+    if not trial.skips("side_stream"):
+        with trial.variant("side_stream", "a side stream that is still writing the inputs"):
+            _side_stream(trial, module)
     graph_type = getattr(module, "CUDAGraph", None) or getattr(
         module, f"{trial.device.torch_device.type.upper()}Graph", None
     )
-    if graph_type and not trial.subject.is_random(trial.sample) and not trial.skips("graph"):
+    # A launch on the wrong stream would spoil the capture, and with it the process.
+    if graph_type and not (
+        trial.log.findings or trial.subject.is_random(trial.sample) or trial.skips("graph")
+    ):
         with trial.variant("graph", "a captured graph, replayed on new values"):
             _replay(trial, module, graph_type())
-    if module.device_count() > 1 and not trial.skips("other_device"):
+    if module.device_count() < 2:
+        trial.log.notes["one device only: a device that is not current was not tried"] = None
+    elif not trial.skips("other_device"):
         with trial.variant("other_device", "inputs on a device that is not the current one"):
             _other_device(trial, module)
-    else:
-        trial.log.notes["one device only: a device that is not current was not tried"] = None
     if hasattr(module, "memory_allocated") and not trial.skips("leak"):
         with trial.variant("leak", f"{_LEAK_CALLS} calls in a row"):
             _leak(trial, module)
@@ -57,6 +62,7 @@ def _side_stream(trial: Trial, module: Any) -> None:
     busy = torch.zeros(_BUSY_ELEMENTS, device=trial.device.torch_device)
     trial.device.synchronize()
     with module.stream(module.Stream()):
+        trial.call()  # a stream's first allocations may wait for the device, which would hide the race
         for _ in range(_BUSY_PASSES):
             busy.add_(1)
         _fill(tensors, ready)
@@ -70,7 +76,9 @@ def _replay(trial: Trial, module: Any, graph: Any) -> None:
     same_shapes = sibling and [s.values.shape for s in sibling.slots] == [t.shape for t in ready]
     tensors = trial.bench.place(sibling if sibling and same_shapes else sample)
     try:
-        with module.graph(graph):
+        _refuse_if_it_waits(trial, module)
+        # A failed capture leaves its own stream current, so the outer block puts ours back.
+        with module.stream(module.current_stream()), module.graph(graph):
             returned = trial.subject.invoke(sample, tensors, trial.device.torch_device, sample.dtype)
     except Exception:  # it waits for the device, as ops with data-dependent shapes must
         trial.log.notes["it cannot be captured in a graph, so replay was not tried"] = None
@@ -78,6 +86,18 @@ def _replay(trial: Trial, module: Any, graph: Any) -> None:
     _fill(tensors, ready)
     trial.bench.guarded(graph.replay)
     agree(trial, labelled(returned, sample, tensors, trial.bench.mutated(sample)), trial.plain, _PLAIN)
+
+
+def _refuse_if_it_waits(trial: Trial, module: Any) -> None:
+    """Asked beforehand where the device can tell, as a failed capture leaves CUDA's generator unusable."""
+    if hasattr(module, "set_sync_debug_mode"):
+        tensors, before = trial.place(), module.get_sync_debug_mode()
+        with warnings.catch_warnings(action="ignore"):  # that the mode is a prototype
+            module.set_sync_debug_mode("error")
+            try:
+                trial.subject.invoke(trial.sample, tensors, trial.device.torch_device, trial.sample.dtype)
+            finally:
+                module.set_sync_debug_mode(before)
 
 
 def _other_device(trial: Trial, module: Any) -> None:
@@ -91,7 +111,7 @@ def _other_device(trial: Trial, module: Any) -> None:
     except Exception as error:
         raise SubjectRaised from error
     for label, value in values.items():
-        if isinstance(value, Tensor) and value.device != other:
+        if isinstance(value, Tensor) and value.device.type == other.type and value.device != other:
             trial.fail(Kind.WRONG_METADATA, label, f"is on {value.device}, but the inputs are on {other}")
     if not trial.subject.is_random(sample):
         agree(trial, values, trial.plain, "the call on the current device")

@@ -16,6 +16,7 @@ from everydevice.plugin.evidence import EXTRA
 from everydevice.plugin.refusals import refuse
 from everydevice.plugin.rerun import rerun_command
 from everydevice.plugin.stash import KEY, SETTINGS
+from everydevice.runner.pytest_private import skip_at_item
 
 if TYPE_CHECKING:
     from everydevice.checks.bench import Bench
@@ -35,10 +36,6 @@ class SuiteFailure(CaseFailure, pytest.fail.Exception):  # type: ignore[misc, na
     def __init__(self, failure: CaseFailure) -> None:
         super().__init__(str(failure))
         self.failures, self.msg, self.pytrace = failure.failures, str(failure), False
-
-
-def skip_at_item(reason: str) -> BaseException:
-    return pytest.skip.Exception(reason, _use_item_location=True)
 
 
 class _Suites:

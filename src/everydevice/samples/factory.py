@@ -65,7 +65,7 @@ class Factory:
     ) -> Tensor:
         """A tensor in the case's dtype, with values from `low` up to but not including `high`."""
         if low is not None and high is not None and low > high:
-            raise UsageError(f"t(..., low={low}, high={high}): low is above high.")
+            raise ValueError(f"t(..., low={low}, high={high}): low is above high.")
         own = self._dtype(dtype) or self.dtype
         self._pinned.add(own)
         number, self._drawn = self._drawn, self._drawn + 1

@@ -76,7 +76,7 @@ class Builder:
         factory = Factory(self.dtype, seed, size_of, recipe.values, self.usual, self.swept, self.redrawn)
         reseed(seed)  # `inputs` may draw for itself
         try:
-            returned = _as_call(self.inputs(factory))
+            returned = as_call(self.inputs(factory))
         except UsageError:
             raise
         except Exception as error:
@@ -92,7 +92,7 @@ def reseed(seed: int) -> None:
     random.seed(seed)
 
 
-def _as_call(returned: Any) -> Call:
+def as_call(returned: Any) -> Call:
     if returned is None:
         raise UsageError("`inputs` returned None. It must return the arguments, or ed.call(*args, **kwargs).")
     if isinstance(returned, Call):

@@ -1,7 +1,8 @@
 """The values that named sizes take."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from numbers import Integral
 
 from everydevice.errors import UsageError
 from everydevice.samples.spec import SizeRange
@@ -130,11 +131,11 @@ def checked_sizes(sizes: object) -> Declared:
         )
     declared: dict[str, SizeRange | Sequence[int]] = {}
     for name, allowed in sizes.items():
-        listed = list(allowed) if isinstance(allowed, list | tuple | range | set) else [allowed]
+        listed = list(allowed) if isinstance(allowed, Iterable) else [allowed]
         if isinstance(allowed, SizeRange):
             declared[name] = allowed
-        elif listed and all(isinstance(size, int) and size >= 0 for size in listed):
-            declared[name] = listed
+        elif listed and all(isinstance(size, Integral) and int(size) >= 0 for size in listed):
+            declared[name] = [int(size) for size in listed]
         else:
             raise UsageError(f"sizes[{name!r}] is {allowed!r}: give integers from 0, or ed.size(...).")
     return declared

@@ -34,7 +34,7 @@ class SizeRange:
         return allowed if self.max is None else min(allowed, self.max // step * step)
 
 
-def size(*, min: int = 0, max: int | None = None, multiple_of: int = 1) -> SizeRange:
+def size(min: int = 0, max: int | None = None, *, multiple_of: int = 1) -> SizeRange:
     """The values that a named size may take, for `sizes`."""
     shown = f"ed.size(min={min!r}, max={max!r}, multiple_of={multiple_of!r})"
     if not all(isinstance(n, int) and n >= 0 for n in (min, max or 0, multiple_of)) or not multiple_of:

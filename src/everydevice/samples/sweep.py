@@ -21,6 +21,7 @@ _KEPT_ELEMENTS = (
 )
 # Long sizes are also tried with these values: sums of one sign, and tails that a padding of 0 would spoil.
 _LONG_VALUES = {257: ("negative",), 1025: ("shifted",), 5000: ("positive", "negative"), 66001: ("positive",)}
+INDICES = "indices"  # in the memo of a resized sample: which tensors index its grown size
 _PERIOD = 251  # a prime, so that an index that wraps at a power of two lands on other values
 
 
@@ -88,12 +89,16 @@ class Sweep:
         variant = self._variants[recipe.variant]
         for name in variant.sizes.names:
             period = variant.sizes.nearest(name, _PERIOD * variant.multiple)
-            one, two = (variant.build(recipe.resized({name: period * n})) for n in (1, 2))
+            try:
+                one, two = (variant.build(recipe.resized({name: period * n})) for n in (1, 2))
+            except InputsRaised:
+                continue
             periods = elements // max(one.elements, 1) + 2
             if (
                 two.elements == 2 * one.elements
                 and variant.sizes.nearest(name, period * periods) == period * periods
             ):
+                one.memo[INDICES] = variant.indices_into(name, recipe.resized({name: period}))
                 yield one, two, periods
 
 
@@ -313,6 +318,14 @@ class _Variant:
             with suppress(InputsRaised):
                 self._largest[recipe.name] = self._scout.largest_tensor(self.build(recipe))
         return self._largest[recipe.name]
+
+    def indices_into(self, name: str, recipe: Recipe) -> dict[int, int]:
+        """The places among a sample's tensors of those from `t.index(..., of=name)`, with that size."""
+        sample, factory = self._builder.build(recipe, "size")
+        made = {m.tensor.data_ptr() for m in factory.made.values() if m.indexes == name}
+        return {
+            i: recipe.sizes[name] for i, slot in enumerate(sample.slots) if slot.values.data_ptr() in made
+        }
 
     def _spoilt(self) -> Iterator[Sample]:
         """The base with one tensor too short for the others, or one index past its end."""

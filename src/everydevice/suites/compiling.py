@@ -1,5 +1,6 @@
 """Subjects under `torch.compile`, for `--ed-mode`."""
 
+import warnings
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 from typing import Any
@@ -12,6 +13,7 @@ from everydevice.errors import UsageError, unknown
 from everydevice.samples.nest import leaves
 
 _NO_INDUCTOR = ("sim", "lazy")
+_COMPILERS_OWN = r"torch\.(_|fx\.|jit\.|utils\.)"
 
 
 class RanEagerly(NotImplementedError):
@@ -57,7 +59,8 @@ class Compiler:
 
         def call(*args: Any, **kwargs: Any) -> Any:
             before = self._graphs_run
-            with torch_private.never_falling_back():
+            with torch_private.never_falling_back(), warnings.catch_warnings():
+                warnings.filterwarnings("ignore", module=_COMPILERS_OWN)  # or filterwarnings=error stops it
                 result = compiled(*args, **kwargs)
             if self._graphs_run == before and _has_new_tensors(result, (args, kwargs)):
                 why = "".join(f": {reason}" for reason in self._breaks()[:1])

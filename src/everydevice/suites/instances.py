@@ -59,13 +59,21 @@ class Blueprint:
 
     def __init__(self, make: Make) -> None:
         self._make = make
+        self._was_built = False  # after which an error is a finding, as on meta
         self._example: Sample | None = None
         self._slots: dict[torch.dtype, list[Slot]] = {}
         self._draws: dict[str, bool] = {}
 
     def build(self, seed: int = SEED, *, materialise: bool = True) -> nn.Module:
         with _undisturbed(seed):
-            module = self._make()
+            try:
+                module = self._make()
+            except Exception as error:
+                if self._was_built:
+                    raise
+                problem = f"{type(error).__name__}: {error}"
+                raise UsageError(f"module_suite: building the module raised {problem}") from error
+            self._was_built = True
             if not isinstance(module, nn.Module):
                 raise UsageError(f"module_suite: the function must return an nn.Module, not {module!r:.80}.")
             if (
@@ -112,6 +120,8 @@ class Blueprint:
 
     def draws(self, sample: Sample) -> bool:
         """Whether it draws random numbers in the sample's mode."""
+        if "draws" in sample.memo:
+            return bool(sample.memo["draws"])
         if sample.variant not in self._draws:
             module = self.build().train(is_training(sample))
             with _undisturbed(SEED):
@@ -119,7 +129,8 @@ class Blueprint:
                 try:
                     _call_in_float32(module, sample)
                 except Exception:  # an invalid sample, or a module that needs its GPU
-                    return is_training(sample) and _has_dropout(module)
+                    sample.memo["draws"] = is_training(sample) and _has_dropout(module)
+                    return self.draws(sample)
                 is_same = torch.equal(before[0], torch.get_rng_state()) and before[1] == random.getstate()
             self._draws[sample.variant] = not is_same
         return self._draws[sample.variant]

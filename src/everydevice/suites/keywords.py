@@ -19,9 +19,7 @@ from everydevice.samples.sizes import Improvised, checked_sizes
 from everydevice.samples.spec import SizeRange
 from everydevice.samples.sweep import Declaration, Sweep
 from everydevice.suites.arguments import Chosen
-from everydevice.suites.arguments import parameter_names as parameter_names
 from everydevice.suites.claims import claims_from
-from everydevice.suites.refusals import error as error
 from everydevice.suites.refusals import invalid_calls
 from everydevice.suites.suite import DEFAULT_DTYPE, Suite
 from everydevice.suites.tolerance import Tolerance

@@ -1,7 +1,7 @@
 """`ed.module_suite`: an `nn.Module`, in train and eval, as a subject."""
 
-import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
 from typing import Any, Unpack
 
 import torch
@@ -16,6 +16,7 @@ from everydevice.suites.arguments import parameter_names
 from everydevice.suites.compiling import Compiler
 from everydevice.suites.instances import BUFFER, Blueprint, Instances, Make, call_module, is_training
 from everydevice.suites.keywords import Declared, Keywords
+from everydevice.suites.references import module_reference
 from everydevice.suites.round_trips import round_trips
 
 _MODES = ("train", "eval")
@@ -56,16 +57,14 @@ def _module_subject(
     for name in chosen or [""]:
         if name not in _MODES:
             raise unknown("mode", name, _MODES, where="module_suite")
-    names = parameter_names(getattr(make, "forward", None))[1:]
-    declared = Declared(
-        "module_suite", inputs, names, {"budget": _BUDGET, **keywords}, ("reference", "modes")
-    )
     blueprint, is_random = Blueprint(make), bool(keywords.get("random"))
+    with_budget: Keywords = {"budget": _BUDGET, **keywords}
+    declared = Declared("module_suite", inputs, _ForwardNames(blueprint), with_budget, ("reference", "modes"))
     subject = declared.subject(
         blueprint.finish,
         chosen,
         name=getattr(make, "__name__", "module"),
-        reference=_reference(reference),
+        reference=None if reference is None else module_reference(reference),
         **module_traits(declared.mutates, declared.aliases, is_random=is_random),
     )
     return declared, subject
@@ -105,16 +104,18 @@ def compiled_module(subject: Subject, mode: str) -> Subject:
     return compiler.subject(subject, Instances(run=compiler.compiled(call_module)))
 
 
-def _reference(reference: Callable[..., Any] | None) -> Invoke | None:
-    if reference is None:
-        return None
-    if isinstance(reference, nn.Module) or not callable(reference):
-        raise UsageError(
-            "module_suite: `reference` builds a module, as lambda: Naive(8) does, or takes the module and its"
-            " arguments, as lambda module, x: ... does."
-        )
-    try:
-        inspect.signature(reference).bind()
-    except TypeError:
-        return Instances(run=reference)
-    return Instances(Blueprint(reference))
+class _ForwardNames(Sequence[str]):
+    """Of `forward`'s parameters. Only an instance shows them, and none is built until one is needed."""
+
+    def __init__(self, blueprint: Blueprint) -> None:
+        self._blueprint = blueprint
+
+    @cached_property
+    def _names(self) -> tuple[str, ...]:
+        return parameter_names(self._blueprint.build(materialise=False).forward)
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._names[index]

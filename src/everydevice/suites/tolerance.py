@@ -43,7 +43,7 @@ class Tolerance:
             raise UsageError(
                 f"`tolerance`: {key!r} names no output or gradient, as 'output' or 'grad of x' do."
             )
-        key = _GROUPS.get(key, key) if key not in self._names else f"{GRAD}{key}"
+        key = _GROUPS.get(key, key) if not key or key not in self._names else f"{GRAD}{key}"
         if key in (_EVERYTHING, "grad") or key.startswith("output") or key.endswith(AFTER):
             return key
         gradient = _GRADIENT.fullmatch(key)

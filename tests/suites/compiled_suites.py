@@ -1,0 +1,47 @@
+"""Subjects for torch.compile. test_modes.py runs this file."""
+
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+import everydevice as ed
+
+pytestmark = ed.devices("cpu")
+
+FEW = {"sizes": {"n": 6}, "checks": ["reference", "gradient"]}
+
+
+def vector(t):
+    return (t("n"),)
+
+
+@torch._dynamo.register_backend
+def adds_for_subtracts(graph, example_inputs):
+    """A vendor's compiler, with a bug."""
+    for node in graph.graph.find_nodes(op="call_function", target=torch.sub):
+        node.target = torch.add
+    graph.recompile()
+    return graph.forward
+
+
+def part_eager(x):
+    y = x.sin()
+    torch._dynamo.graph_break()
+    return y.cos()
+
+
+test_op = ed.op_suite(lambda x: torch.sub(x * 3, x), vector, sizes={"n": 3}, devices=["cpu", "sim"])
+test_many_shapes = ed.op_suite(
+    lambda x, text: x * len(text),
+    lambda t: (t(2), "a" * t.size("n")),
+    sizes={"n": range(1, 13)},  # past torch's limit of recompilations
+    checks="reference",
+)
+test_all_eager = ed.op_suite(torch.compiler.disable(lambda x: x * 2), vector, **FEW)
+test_part_eager = ed.op_suite(part_eager, vector, **FEW)
+test_module = ed.module_suite(
+    lambda: nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4), nn.Dropout()), lambda t: t("n", 4), **FEW
+)
+test_torch_avg_pool1d = ed.op_suite(
+    F.avg_pool1d, lambda t: ed.call(t(1, 1, 6), 3, 2, ceil_mode=True), checks=["reference", "gradient"]
+)
