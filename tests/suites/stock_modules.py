@@ -32,6 +32,14 @@ def cnn():
     return nn.Sequential(nn.Conv2d(3, 4, 3, padding=1), nn.BatchNorm2d(4), nn.ReLU(True), nn.MaxPool2d(2))
 
 
+class Positions(nn.Embedding):
+    def __init__(self, most):
+        super().__init__(most, 8)
+
+    def forward(self, x):
+        return x + self.weight[: len(x)]
+
+
 def tied():
     model = nn.Sequential(nn.Embedding(10, 8), nn.Linear(8, 10))
     model[1].weight = model[0].weight
@@ -44,6 +52,10 @@ test_bfloat16 = ed.module_suite(
 )
 test_cnn = ed.module_suite(cnn, images, sizes=FEW, devices=["cpu", "meta", "sim"], memory_format=True)
 test_tied = ed.module_suite(tied, tokens, sizes=FEW, modes="eval")
+test_padded = ed.module_suite(lambda: nn.Embedding(10, 8, padding_idx=0), tokens, sizes=FEW, devices="cpu")
+test_short = ed.module_suite(  # whose forward takes 32 at most, which `sizes` does not say
+    lambda: Positions(32), lambda t: (t("n", 8),), checks="repeat", devices="cpu"
+)
 test_lstm = ed.module_suite(lambda: nn.LSTM(8, 6, batch_first=True), sequences, sizes=FEW, devices="cpu")
 test_encoder = ed.module_suite(
     lambda: nn.TransformerEncoderLayer(8, 2, 16, batch_first=True), sequences, sizes=FEW, devices="cpu"

@@ -210,9 +210,17 @@ class _Variant:
     def _recipes(self, breadth: Breadth) -> Iterator[Recipe | LeftOut]:
         base, sizes = self.base, self.sizes
         if breadth is Breadth.FRESH:
-            yield base.resized(
-                {n: sizes.nearest(n, size + 4 * self.multiple) for n, size in base.sizes.items()}
-            )
+            for step in (4, -1, 0):  # the first that is within the op's domain
+                recipe = base.resized(
+                    {
+                        n: sizes.nearest(n, max(size + step * self.multiple, 1))
+                        for n, size in base.sizes.items()
+                    }
+                )
+                yield recipe
+                with suppress(InputsRaised):
+                    if self._scout.grade(self.build(recipe)):
+                        break
             yield from self._grown((1500,))
             return
         yield base

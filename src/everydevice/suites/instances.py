@@ -135,6 +135,20 @@ class Blueprint:
             self._draws[sample.variant] = not is_same
         return self._draws[sample.variant]
 
+    def without_gradient(self, name: str) -> Tensor | None:
+        """The elements of a parameter whose gradient is 0 on purpose: an embedding's padding row."""
+        return self._padding_rows.get(name)
+
+    @cached_property
+    def _padding_rows(self) -> dict[str, Tensor]:
+        module = self.build()
+        rows = {
+            id(part.weight): torch.arange(part.num_embeddings, device=CPU)[:, None] == part.padding_idx
+            for part in module.modules()
+            if isinstance(part, nn.Embedding) and part.padding_idx is not None
+        }
+        return {name: rows[id(weight)] for name, weight in module.named_parameters() if id(weight) in rows}
+
     @cached_property
     def works_in_place(self) -> bool:
         module = self.build()
