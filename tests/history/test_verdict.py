@@ -172,10 +172,10 @@ def test_failing_every_attempt_far_beyond_the_trunk_rate_is_new(trunk):
         ("rare", "often"), "flaky"
     )
     trunk.record_all(
-        [(first, flaked("tenth"), flaked("fifth")), (base, passed("tenth", 8), passed("fifth", 3))]
+        [(first, flaked("twelfth"), flaked("fifth")), (base, passed("twelfth", 10), passed("fifth", 3))]
     )
-    twice = failed("tenth", times=2), failed("fifth", times=2)
-    assert trunk.classes(base, *twice) == {"tenth": "new", "fifth": "flaky"}
+    twice = failed("twelfth", times=2), failed("fifth", times=2)
+    assert trunk.classes(base, *twice) == {"twelfth": "new", "fifth": "flaky"}
     assert trunk.classes(base, failed("rare", times=2), failed("often", times=8)) == dict.fromkeys(
         ("rare", "often"), "new"
     )

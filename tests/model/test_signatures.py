@@ -59,6 +59,8 @@ def test_the_same_failure(old, new):
         ("f(tensor([2.001, 4.0]), (tensor([1., 2.]) * 2))", "f(tensor([2.5, 5.0]), (tensor([1., 2.]) * 2))"),
         ("out of memory", "illegal memory access"),
         ("assert 1 == 2", "assert 3 == 2"),
+        ("At index 2 diff: 30 != 4", "At index 2 diff: 3 != 4"),
+        ("At index 2 diff: 3 != 4", "At index 0 diff: 3 != 4"),
         ("shape (3, 4) is wrong", "shape (4, 3) is wrong"),
         ("not implemented for 'Half'", "not implemented for 'BFloat16'"),
         ("expected float16", "expected float32"),

@@ -14,8 +14,8 @@ RECENT_COMMITS = 150
 RECENT_DAYS = 30
 
 # A flake that became constant looks like a flake's bad luck. With two attempts, this blocks both where the
-# trunk's rate is under 12%, which is about as far as a budget of 5% of harmless failures blocked reaches.
-_TOO_UNLIKELY = 0.015
+# trunk's rate is under 10%, which is about as far as a budget of 5% of harmless failures blocked reaches.
+_TOO_UNLIKELY = 0.01
 _ORDER = (Blame.NEW, Blame.UNCLASSIFIED, Blame.FLAKY, Blame.BROKEN_TRUNK)
 
 

@@ -7,10 +7,10 @@ draft.save()
 
 import codecs
 import difflib
-import hashlib
 import os
 import re
 import shutil
+import sys
 import tempfile
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -57,10 +57,12 @@ class Draft:
         from filelock import FileLock  # slow to import
 
         path = self.before.path.resolve()  # a link stays a link
-        lock = Path(tempfile.gettempdir(), f"everydevice-{hashlib.sha256(bytes(path)).hexdigest()[:16]}.lock")
+        # A lock's file stays behind, so one serves all of a user's ledgers. It is held only for a write.
+        user = "" if sys.platform == "win32" else os.getuid()  # Windows has a temporary folder for each
+        lock = Path(tempfile.gettempdir(), f"everydevice-ledgers{user}.lock")
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
-            with FileLock(lock, mode=0o666):
+            with FileLock(lock):
                 if read_bytes(path, missing_ok=True) != self.before.data:
                     raise UsageError(
                         f"{path} changed while this command ran, and was left alone. Run it again."

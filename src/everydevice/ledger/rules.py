@@ -7,8 +7,6 @@ from datetime import date
 from itertools import combinations
 from typing import NamedTuple
 
-from msgspec.structs import replace
-
 from everydevice.errors import UsageError
 from everydevice.model.cases import Expect, Failure, Kind
 from everydevice.model.ids import CaseKey
@@ -132,13 +130,7 @@ def error_size(failure: Failure) -> float | None:
     """Our own comparisons measure it. Of other assertions, the largest difference in the message."""
     if failure.error is not None or failure.kind is not Kind.WRONG_VALUE:
         return failure.error
-    # In pytest's "At index 2 diff: 3 != 4", the 3 is an item and no difference.
-    stated = (
-        replace(failure, message=failure.message.replace(" diff: ", " holds "))
-        if FIRST_UNEQUAL.search(failure.message)
-        else failure
-    )
-    sizes = [abs(m.value) for m in signature(stated).measures if m.is_mismatch and m.slack <= WORSE]
+    sizes = [abs(m.value) for m in signature(failure).measures if m.is_mismatch and m.slack <= WORSE]
     return min(max(sizes), HUGE) if sizes else None
 
 

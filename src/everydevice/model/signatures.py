@@ -36,6 +36,7 @@ _ACCIDENTS = (
     (r"\b(localhost|\d{1,3}(?:\.\d{1,3}){3}):\d+", r"\1:<n>"),
     (r"\bgw\d+\b", "gw<n>"),
     (r"(?<![\w.])\d+(?:\.\d+)? ?[kmgt]i?b\b", "<amount>"),
+    (r"\bAt index (\d+) diff: ", r"Item \1 is "),  # pytest's: what follows is an item, and no difference
     (r"\bat index (?:[(\[][\d, ]*[)\]]|\d+)", "at index <n>"),
     (r" \(\d+(?:\.\d+)?%\)", ""),
 )
