@@ -79,7 +79,8 @@ def large(trial: Trial) -> None:
     # One size that repeats stands for the others, but a table is addressed in a way of its own.
     plans = [(tiling, dims) for tiling in tilings if (dims := _repeats(trial, tiling)) is not None]
     chosen = [plan for plan in plans if not plan[0].indices][:1] + [plan for plan in plans if plan[0].indices]
-    shortages = [_run(trial.on(tiling.one), tiling, dims) for tiling, dims in chosen or [(tilings[0], None)]]
+    shortages = [_run(trial.on(tiling.one), tiling, dims) for tiling, dims in chosen]
+    shortages = shortages or [_run(trial.on(tilings[0].one), tilings[0], None)]
     if all(shortages):
         raise NotApplicable(shortages[0])
     trial.log.left_out.update(f"at a size for which {shortage}" for shortage in shortages if shortage)

@@ -54,6 +54,7 @@ class Tolerance:
 
 
 def _loosening(key: object, value: Any) -> Loosening:
+    table: Mapping[str, Any]
     if isinstance(value, tuple | list) and len(value) == len(_BOUNDS):
         table = dict(zip(_BOUNDS, value, strict=True))
     else:
