@@ -1,7 +1,7 @@
 PYTHON ?= python3
 TORCH ?= 2.13.0
 
-.PHONY: demo test lint
+.PHONY: demo test lint bench compat
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -24,6 +24,18 @@ lint: .venv/installed
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
 	.venv/bin/lint-imports
+
+bench: .venv/installed
+	.venv/bin/python -m pip install --quiet --editable ".[bench]"
+	.venv/bin/python -m benchmarks $(ONLY)
+
+# The tests on the oldest and the newest supported Python, torch and pytest, from a built wheel.
+OLDEST ?= python3.11 torch==2.10.0 pytest==8.0.2
+NEWEST ?= python3.13 torch==2.14.1 pytest==9.2.0
+
+compat:
+	.ci/compat oldest $(OLDEST)
+	.ci/compat newest $(NEWEST)
 
 # Optional test tools. The tests that use them skip without them.
 build/openapi/api.github.com.json:
