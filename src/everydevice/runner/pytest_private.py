@@ -1,16 +1,19 @@
 """The private parts of pytest, pluggy and coverage that the plugin needs."""
 
+from __future__ import annotations
+
 import copy
 import inspect
 import os
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, cast
 
 import pytest
+from _pytest.scope import Scope
 
 REPORT_HOOKS = ("pytest_runtest_logstart", "pytest_runtest_logreport", "pytest_runtest_logfinish")
 
@@ -66,6 +69,35 @@ def abandon_fixtures(session: pytest.Session) -> None:
         if capture is not None:
             capture.resume_global_capture()
         session._setupstate.teardown_exact(None)
+
+
+def shared_fixtures_taking(metafunc: pytest.Metafunc, argument: str) -> list[pytest.FixtureDef[Any]]:
+    """The test's fixtures that take `argument` and outlive one case."""
+    chains = (chain for name, chain in metafunc._arg2fixturedefs.items() if name != argument)
+    return [f for chain in chains for f in chain if f.scope != "function" and argument in f.argnames]
+
+
+def group(item: pytest.Function, arguments: Iterable[str], groups: Mapping[str, int]) -> None:
+    """Have pytest run the cases of a group together, whatever their other `arguments`."""
+    item.callspec.indices.update(groups)
+    scopes = cast(dict[str, Scope], item.callspec._arg2scope)
+    scopes.update({name: Scope.Function for name in arguments if name not in groups})
+
+
+def supply(item: pytest.Function, arguments: Iterable[str]) -> None:
+    """Hand parameters straight to the test, which spares pytest a fixture for each."""
+    params = item.callspec.params
+    for name in arguments:
+        item.funcargs[name] = params[name]
+
+
+def may_clean_up(item: pytest.Function) -> bool:
+    """Whether any code of the user's is yet to run for this case alone."""
+    fixtures = (chain[-1] for chain in item._fixtureinfo.name2fixturedefs.values())
+    return "request" in item._fixtureinfo.argnames or any(
+        f.scope == "function" and getattr(f.func, "__name__", "") != "get_direct_param_fixture_func"
+        for f in fixtures
+    )
 
 
 def skip_at_item(reason: str) -> BaseException:
