@@ -354,3 +354,14 @@ def test_junit_xml_is_accepted_by_full_id(desk):
         "ValueError",
         None,
     )
+
+
+@pytest.mark.parametrize(
+    ("raises", "expect"),
+    [("SIGFPE", "crash"), ("Crash", "crash"), ("Timeout", "timeout"), ("OSError", "fail")],
+)
+def test_a_death_in_the_reference_is_expected_as_a_death(desk, raises, expect):
+    case = desk.case("t.py::div[reference-npu-int64]", Failure(Kind.REFERENCE_FAILS, "it went wrong", raises))
+    assert desk.cli("accept", desk.results(case), "--reason", "The CPU's fault").exit_code == 0
+    assert [entry["expect"] for entry in desk.entries] == [expect]
+    assert desk.excuses(case)

@@ -118,6 +118,11 @@ class Rule:
 
 
 def expectation_for(failure: Failure) -> Expect:
+    if failure.kind is Kind.REFERENCE_FAILS and failure.raises:  # a death in the reference is still a death
+        if failure.raises == "Timeout":
+            return "timeout"
+        if failure.raises == "Crash" or failure.raises.startswith("SIG"):
+            return "crash"
     return _EXPECTATIONS.get(failure.kind, "fail")
 
 
