@@ -37,6 +37,11 @@ def test_named_sizes_add_up_and_do_not_multiply():
     assert all(max(x.shape[dim] for (x,) in three) > 5000 for dim in range(3))
 
 
+def test_wide_samples_grow_in_larger_steps():
+    rows = [len(x) for (x,) in seen(lambda t: t("rows", 2048), budget=1e6) if x.numel() > 1_000_000]
+    assert sorted(set(rows)) == [768]  # 2,049 is too near, and 5,000 over the budget
+
+
 def test_declared_sizes_are_kept_to():
     calls = seen(lambda t: t("a", "b"), sizes={"a": [3, 70], "b": ed.size(min=9, max=100, multiple_of=8)})
     assert {len(x) for (x,) in calls} == {3, 70}

@@ -6,8 +6,8 @@ from functools import cache
 
 from everydevice.samples.sizes import LONG
 
-# Of the largest tensor, intermediates included: 160 MB in float64. The peak is several of them.
-MOST_ELEMENTS = 20_000_000
+# Of the largest tensor, intermediates included: 80 MB in float64. The peak is several of them.
+MOST_ELEMENTS = 10_000_000
 DEFAULT_SECONDS = 3.0
 
 _PROBES = ((1100, (32, 128)), (5000, (128, 1024)), (math.inf, (1024, 4096)))

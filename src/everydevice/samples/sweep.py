@@ -21,6 +21,8 @@ _KEPT_ELEMENTS = (
 )
 # Long sizes are also tried with these values: sums of one sign, and tails that a padding of 0 would spoil.
 _LONG_VALUES = {257: ("negative",), 1025: ("shifted",), 5000: ("positive", "negative"), 66001: ("positive",)}
+# Samples with more elements than these are slow, so their sizes are taken in larger steps, with plain values.
+_DEAR_ELEMENTS, _DEAR_STEP, _PLAIN_ELEMENTS = 1_000_000, 3, 2_000_000
 INDICES = "indices"  # in the memo of a resized sample: which tensors index its grown size
 _PERIOD = 251  # a prime, so that an index that wraps at a power of two lands on other values
 
@@ -114,6 +116,7 @@ class _Variant:
         self._builder = Builder(declaration.inputs[label], declaration.argument_names, dtype, seed)
         self._kept: dict[str, Sample] = {}
         self._largest: dict[str, int] = {}
+        self._elements: dict[str, int] = {}  # of each sample built so far
         self.sizes, self.example, self._first = self._discover()
         self.multiple = 1
 
@@ -181,6 +184,7 @@ class _Variant:
         if sample := self._kept.get(recipe.name):
             return sample
         sample = self._declaration.finish(self._builder.build(recipe, kind)[0])
+        self._elements[recipe.name] = sample.elements
         if sample.elements < _KEPT_ELEMENTS:
             self._kept[recipe.name] = sample
         return sample
@@ -275,9 +279,12 @@ class _Variant:
             )
             if min(wanted) > LONG:  # no smaller size will show what this one costs
                 growth.ran(base.sizes[name], self._scout.seconds_spent)
-            refusal = None
+            refusal, next_size = None, 0
             also = dict(_LONG_VALUES) if wanted is SWEEP and self.base.values == "normal" else {}
-            for size in self.sizes.swept(name, wanted, self.multiple):
+            sizes = self.sizes.swept(name, wanted, self.multiple)
+            for size in sizes:
+                if size < min(next_size, sizes[-1]) and not self.sizes.is_listed(name):
+                    continue
                 if size > base.sizes[name] and not self.sizes.is_listed(name):
                     refusal = refusal or growth.refusal(size)
                 if refusal:
@@ -286,10 +293,12 @@ class _Variant:
                 recipe = self._at(name, size)
                 yield recipe
                 growth.ran(size, self._scout.seconds_spent)
+                elements = self._elements.get(recipe.name, 0)
+                next_size = _DEAR_STEP * size if elements > _DEAR_ELEMENTS else 0
                 for values in dict.fromkeys(
                     v for start in list(also) if size >= start for v in also.pop(start)
                 ):
-                    if DISTRIBUTIONS[values].suits(self._builder.dtype):
+                    if elements <= _PLAIN_ELEMENTS and DISTRIBUTIONS[values].suits(self._builder.dtype):
                         yield replace(recipe, values=values)
 
     def _at(self, name: str, size: int) -> Recipe:
