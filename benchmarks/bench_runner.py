@@ -44,7 +44,8 @@ def project(folder, tests, source, **fields):
     folder.mkdir()
     for number in range(tests // PER_FILE):
         (folder / f"test_{number}.py").write_text(source.format(count=PER_FILE, **fields))
-    pytest(folder, "--collect-only")()  # every contender finds the rewritten modules cached
+    # Every contender finds the rewritten modules cached.
+    pytest(folder, "--collect-only", env={"PYTHONDONTWRITEBYTECODE": ""})()
     return folder
 
 

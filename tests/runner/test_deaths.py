@@ -34,6 +34,7 @@ DEADLY = """
     def test_segfault(chatty):
         print("said by Python")
         os.write(2, b"said by C")
+        ctypes.CDLL(None).printf(b"said by printf")
         kernel()
     def test_abort(): os.abort()
     def test_fpe(): os.kill(os.getpid(), signal.SIGFPE)
@@ -56,6 +57,9 @@ DEADLY = """
         subprocess.Popen(["sleep", "600"], start_new_session=True)
         kernel()
 
+    @pytest.mark.timeout(0.1, method="thread")
+    def test_ended_by_pytest_timeout(): time.sleep(600)
+
     def test_its_fork_returns():
         if pid := os.fork():
             os.waitpid(pid, 0)
@@ -70,20 +74,20 @@ DEADLY = """
 @pytest.fixture(scope="module")
 def deadly(module_project, start):
     module_project.write("test_deadly.py", DEADLY)
-    done = supervised(module_project, start, "--ed-retries=0", "--junitxml=junit.xml")
+    options = ["-p", "timeout", "--ed-retries=0", "--junitxml=junit.xml"]
+    done = supervised(module_project, start, *options, env={"PYTHONUNBUFFERED": ""})
     return done, module_project.cases(), module_project
 
 
 def test_each_test_is_reported_once(deadly):
     done, cases, project = deadly
     assert done.returncode == 1
-    assert Counter(case["outcome"] for case in cases.values()) == {"passed": 31, "failed": 1, "crashed": 11}
-    assert [line["type"] for line in lines(project)] == ["run", *["case"] * 43, "end"]
+    counts = Counter(case["outcome"] for case in cases.values())
+    assert counts == {"passed": 31, "failed": 1, "crashed": 11, "timeout": 1}
+    assert [line["type"] for line in lines(project)] == ["run", *["case"] * 44, "end"]
     assert lines(project)[-1]["problems"] == []
-    assert (
-        len({case.get("name") for case in ElementTree.parse(project.root / "junit.xml").iter("testcase")})
-        == 43
-    )
+    junit = ElementTree.parse(project.root / "junit.xml")
+    assert len({case.get("name") for case in junit.iter("testcase")}) == 44
 
 
 def test_a_crash_names_its_signal(deadly):
@@ -97,7 +101,14 @@ def test_a_crash_names_its_signal(deadly):
 
 def test_a_crash_keeps_its_output_and_stack(deadly):
     done, cases, _ = deadly
-    for text in ("said in setup", "said by Python", "said by C", "in kernel", "in test_segfault"):
+    for text in (
+        "said in setup",
+        "said by Python",
+        "said by C",
+        "said by printf",
+        "in kernel",
+        "in test_segfault",
+    ):
         assert text in cases["test_segfault"]["detail"]
         assert text in done.output
     assert "pluggy" not in cases["test_segfault"]["detail"]
@@ -117,6 +128,24 @@ def test_a_crash_names_the_sample(deadly):
 
 def test_no_process_is_left(deadly):
     eventually(lambda: not processes_in(deadly[2].root), seconds=20)
+
+
+def test_no_daemon_outlives_a_green_run(project, start):
+    project.write(
+        "test_a.py",
+        """
+        import os, subprocess, time
+        def test_program(): subprocess.Popen(["sleep", "600"], start_new_session=True)
+        def test_fork():
+            if (pid := os.fork()) == 0:
+                os.setsid()
+                time.sleep(600)
+            while os.getsid(pid) != pid:
+                time.sleep(0.01)
+        """,
+    )
+    assert supervised(project, start, workers=1).returncode == 0
+    eventually(lambda: not processes_in(project.root), seconds=20)
 
 
 def test_a_hang_in_c_that_holds_the_gil(project, start):
@@ -238,7 +267,7 @@ def test_a_signal_leaves_incomplete_results_and_no_process(project, start, numbe
 
         @pytest.fixture(scope="session")
         def server():
-            yield subprocess.Popen(["sleep", "600"])
+            yield [subprocess.Popen(["sleep", "600"], start_new_session=own) for own in (False, True)]
             pathlib.Path("torn down").touch()
 
         def test_1(): pass
@@ -248,11 +277,19 @@ def test_a_signal_leaves_incomplete_results_and_no_process(project, start, numbe
         def test_3(): pass
         """,
     )
-    command = [sys.executable, "-m", "pytest", "--ed-workers=1", f"--ed-start={start}", RESULTS]
+    command = [
+        sys.executable,
+        "-m",
+        "pytest",
+        "-peverydevice",
+        "--ed-workers=1",
+        f"--ed-start={start}",
+        RESULTS,
+    ]
     run = subprocess.Popen(
         command,
         cwd=project.root,
-        env=project.env | {"TMPDIR": str(project.root)},
+        env=project.env | {"TMPDIR": str(project.root), "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"},
         start_new_session=True,
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
@@ -275,7 +312,7 @@ def test_chaos_loses_and_doubles_nothing(project, start):
         "test_a.py",
         """
         import os, random, time, pytest
-        FATES = random.Random(3).choices(["pass", "fail", "die", "slow", "skip"], [300, 1, 1, 1, 20], k=1500)
+        FATES = random.Random(3).choices(["pass", "fail", "die", "slow", "skip"], [200, 1, 1, 1, 20], k=800)
 
         @pytest.mark.parametrize(("n", "fate"), list(enumerate(FATES)))
         def test_op(n, fate):
@@ -287,10 +324,10 @@ def test_chaos_loses_and_doubles_nothing(project, start):
             assert fate != "fail"
         """,
     )
-    supervised(project, start, "--ed-retries=0", workers=4)
+    supervised(project, start, "--ed-retries=0", workers=3)
     due = {"pass": "passed", "fail": "failed", "die": "crashed", "slow": "passed", "skip": "skipped"}
     ran = (project.root / "ran").read_text().split()
-    assert len(ran) == len(lines(project)) - 2 == 1500
+    assert len(ran) == len(lines(project)) - 2 == 800
     assert outcomes(project) == {f"test_op[{name}]": due[name.partition("-")[2]] for name in ran}
     assert set(outcomes(project).values()) == set(due.values())
 

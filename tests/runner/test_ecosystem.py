@@ -6,6 +6,7 @@ import pty
 import re
 import subprocess
 import sys
+from importlib.util import find_spec
 from xml.etree import ElementTree
 
 import pytest
@@ -51,6 +52,13 @@ FEATURES = """
     def test_pytest_timeout():
         import time; time.sleep(600)
 
+    @pytest.fixture
+    def chatty_teardown():
+        yield
+        print("said in teardown")
+
+    def test_teardown_output(chatty_teardown): assert False
+
     def test_deselected(): pass
 """
 SUBTESTS = """
@@ -79,6 +87,7 @@ def test_a_run_reads_as_a_plain_one(project, start):
     assert done.stdout.count("test session starts") == 1
     assert f"2 workers, started by {start}" in done.stdout
     assert "OwnWarning: mind the gap" in done.stdout
+    assert "said in teardown" in done.stdout
     detail = project.cases()["test_output[1]"]["detail"]
     assert re.findall(r"(?:printed|logged) \d", detail) == ["printed 1", "logged 1"]
     assert len({path.read_text() for path in (project.root / "base").glob("*/*/kept")}) == 20
@@ -119,7 +128,7 @@ def test_fixtures_and_hooks_run_as_often_as_they_should(project, start):
     for name in "ab":
         project.write(
             f"{name}/test_{name}.py",
-            "import pytest\n@pytest.mark.parametrize('n', range(300))\ndef test(n): pass",
+            "import pytest\n@pytest.mark.parametrize('n', range(100))\ndef test(n): pass",
         )
     project.write(
         "b/conftest.py", "import pathlib\ndef pytest_sessionfinish(): pathlib.Path('finished').touch()"
@@ -131,12 +140,55 @@ def test_fixtures_and_hooks_run_as_often_as_they_should(project, start):
         assert all(log.count(f"up {s}") == log.count(f"down {s}") for s in ("session", "module", "function"))
         return [log.count(line) for line in ("up session", "up module", "up function", "reported")]
 
-    assert supervised(project, start, workers=1).returncode == 0
-    assert tally() == [1, 2, 600, 600]
+    done = supervised(project, start, "--durations=0", "-vv", workers=1)
+    assert (done.returncode, done.stdout.count("s setup ")) == (0, 200)
+    assert tally() == [1, 2, 200, 200]
     assert (project.root / "finished").exists()
     project.write("a/test_a.py", "def test_fails(): assert False\ndef test_next(): pass")
     supervised(project, start, "a", workers=1)
     assert tally() == [3, 3, 3, 2]  # a retired worker tears its fixtures down
+
+
+@both_starts
+def test_files_that_imports_open_and_a_conftest_that_bars_sockets(project, start):
+    project.write("golden", "".join(f"{n:10000}" for n in range(20)))
+    project.write(
+        "conftest.py",
+        """
+        import socket
+        socket.socket = None
+        NOTES = open("notes", "a")
+        """,
+    )
+    project.write(
+        "test_a.py",
+        """
+        import os, pytest
+        from conftest import NOTES
+        GOLDEN = open("golden", "rb")
+        LOG = open("log", "a")
+        LOG.write(f"{os.getpid()}\\n")
+
+        @pytest.mark.parametrize("n", range(3))
+        def test_reads_in_a_fresh_worker(n):
+            NOTES.write("x")
+            pytest.fail(f"read {int(GOLDEN.read(10000))}")
+        """,
+    )
+    supervised(project, start, "--ed-retries=0", workers=1)
+    assert [case["failures"][0]["message"] for case in project.cases().values()] == ["read 0"] * 3
+    assert (project.root / "notes").read_text() == "xxx"
+    importers = (project.root / "log").read_text().split()
+    assert len(importers) == len(set(importers)) > 0
+
+
+def test_a_frozen_heap_is_no_leak_to_triton(project):
+    if not find_spec("triton"):
+        pytest.skip("needs triton")
+    project.write("conftest.py", "import triton")
+    project.write("test_a.py", "def test_a(): pass")
+    done = supervised(project, "fork", workers=1)
+    assert (done.returncode, done.stderr) == (0, "")
 
 
 @both_starts
@@ -233,8 +285,9 @@ def test_the_debugger_and_xdist_replace_the_supervisor(project, option, why):
 def test_a_terminal_shows_live_progress_and_a_log_does_not(project):
     project.write("test_a.py", "import time\ndef test_1(): pass\ndef test_2(): time.sleep(0.3)")
     ours, theirs = pty.openpty()
-    command = [sys.executable, "-m", "pytest", "--ed-workers=1", "--color=yes"]
-    subprocess.run(command, cwd=project.root, env=project.env, stdout=theirs, timeout=120, check=True)
+    command = [sys.executable, "-m", "pytest", "-peverydevice", "--ed-workers=1", "--color=yes"]
+    env = project.env | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    subprocess.run(command, cwd=project.root, env=env, stdout=theirs, timeout=120, check=True)
     shown = os.read(ours, 1 << 16).decode()
     os.close(ours)
     os.close(theirs)

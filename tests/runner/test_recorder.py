@@ -24,6 +24,7 @@ EVERYTHING = """
         assert 1 == 2
     def test_setup(bad_setup): pass
     def test_teardown(bad_teardown): pass
+    def test_fails_in_pytests_words(): pytest.fail("Unexpected success")
     def test_skip(): pytest.skip("not today")
     @pytest.mark.xfail(reason="as ever")
     def test_xfail(): raise ValueError("x")
@@ -74,6 +75,7 @@ def test_one_case_for_each_test(project, way):
         "test_fail": ("failed", False),
         "test_setup": ("error", False),
         "test_teardown": ("error", False),
+        "test_fails_in_pytests_words": ("failed", False),
         "test_skip": ("skipped", False),
         "test_xfail": ("failed", True),
         "test_xfail_with_bad_teardown": ("failed", True),
@@ -158,6 +160,30 @@ def test_stale_results_do_not_survive_a_process_that_dies(project):
     project.write("test_a.py", "import os; os._exit(0)")
     project.pytest("--ed-results=results.jsonl")
     assert (project.root / "results.jsonl").read_text() == ""
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "complaint"),
+    [
+        ("conftest.py", "import no_such_module", "no_such_module"),
+        ("conftest.py", "import os; os.abort()", 'conftest.py", line 1'),
+        ("known-failures.toml", "x =", "not valid TOML"),
+        ("pyproject.toml", "[tool.everydevice]\nworkers = -1", "bad value"),
+    ],
+    ids=["import", "crash", "ledger", "settings"],
+)
+def test_stale_results_do_not_survive_a_run_that_cannot_start(project, name, text, complaint):
+    project.write("results.jsonl", "stale")
+    project.write(name, text)
+    assert complaint in project.pytest("--ed-results=results.jsonl").stderr
+    assert (project.root / "results.jsonl").read_text() == ""
+
+
+def test_a_forgotten_file_name_does_not_cost_a_test_file(project):
+    path = project.write("test_a.py", "def test_a(): pass")
+    done = project.pytest("--ed-results", "test_a.py")
+    assert (done.returncode, path.read_text()) == (4, "def test_a(): pass")
+    assert "is Python code" in done.stderr
 
 
 def test_listing_tests_leaves_results_alone(project):

@@ -29,12 +29,14 @@ def test_fork_is_chosen_after_openmp_has_run(project):
 
 HAZARDS = {
     "the thread 'server' was started": "Thread(target=Event().wait, name='server', daemon=True).start()",
-    "CUDA was initialised": "import torch; torch.cuda.is_initialized = lambda: True",
+    "a connection to 127.0.0.1": "A = create_server(('127.0.0.1', 0)); B = connect(A.getsockname())",
+    "CUDA was initialised": "sys.modules['torch'] = Mock()",
+    "torch.distributed was": "sys.modules['torch'] = Mock(cuda=IDLE, xpu=IDLE)",
     "in a trial fork, torch.jit.fork hung": "import scripted",
 }
 
 
-@pytest.mark.parametrize("reason", HAZARDS, ids=["thread", "cuda", "canary"])
+@pytest.mark.parametrize("reason", HAZARDS, ids=["thread", "connection", "cuda", "distributed", "canary"])
 def test_spawn_is_chosen_where_fork_is_unsafe(project, reason):
     project.write(
         "scripted.py",
@@ -53,8 +55,11 @@ def test_spawn_is_chosen_where_fork_is_unsafe(project, reason):
     project.write(
         "test_a.py",
         f"""
-        import os
+        import os, sys
+        from socket import create_connection as connect, create_server
         from threading import Event, Thread
+        from unittest.mock import Mock
+        IDLE = Mock(is_initialized=lambda: False)
         {HAZARDS[reason]}
         IMPORTER = os.getpid()
         def test_imported_here(): assert IMPORTER == os.getpid()
@@ -101,6 +106,7 @@ def test_spawned_workers_agree_on_sets_and_report_ids_that_differ(project):
 
 
 def test_a_spawned_worker_imports_torch_as_the_tests_prepare_it(project):
+    project.write("torch/__init__.py", "")  # the order of imports is all that matters here
     project.write(
         "test_a.py",
         """

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 from typing import Any
 
 import pytest
@@ -10,9 +9,9 @@ from msgspec.structs import replace
 
 from everydevice.model.cases import Case, End, Outcome, unjudged_suites
 from everydevice.model.ids import CaseKey, bare_id
+from everydevice.plugin.early import results_path
 from everydevice.plugin.rerun import rerun_command
 from everydevice.plugin.run_line import describe_run
-from everydevice.plugin.shards import refuse_to_overwrite_durations
 from everydevice.plugin.stash import PROBLEMS, SETTINGS, key_of
 from everydevice.results.jsonl import ResultsWriter
 from everydevice.runner.attempts import Reports, case_of, collection_case, encodable, is_last
@@ -28,7 +27,6 @@ def register(config: pytest.Config) -> None:
         config.pluginmanager.register(_MachineCourier(), "everydevice-machine-courier")
     if is_worker(config):
         return
-    refuse_to_overwrite_durations(config.stash[SETTINGS])
     recorder = config.stash[RECORDER] = Recorder(config)
     if runs_tests(config):
         config.pluginmanager.register(recorder, "everydevice-recorder")
@@ -37,8 +35,8 @@ def register(config: pytest.Config) -> None:
 class Recorder:
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
-        path = config.stash[SETTINGS].results
-        self._writer = ResultsWriter(Path(path)) if path and runs_tests(config) else None
+        path = results_path(config.stash[SETTINGS])
+        self._writer = ResultsWriter(path) if path and runs_tests(config) else None
         self._hardware: dict[str, str] = {}
         self._held: list[Case] | None = []  # until the run line is written, which waits for collection
         self._keys: list[CaseKey] = []

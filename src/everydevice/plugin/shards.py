@@ -6,7 +6,6 @@ from pathlib import Path
 import pytest
 
 from everydevice.config import Settings
-from everydevice.errors import UsageError
 from everydevice.model.cases import Outcome
 from everydevice.plugin.stash import SETTINGS, key_of
 from everydevice.results.load import load_results
@@ -18,16 +17,6 @@ def register(config: pytest.Config) -> None:
     if settings.shard:
         config.pluginmanager.register(
             _Shard(*settings.shard, _recorded_seconds(settings)), "everydevice-shard"
-        )
-
-
-def refuse_to_overwrite_durations(settings: Settings) -> None:
-    if settings.results and Path(settings.results).resolve() in {
-        Path(n).resolve() for n in settings.durations
-    }:
-        raise UsageError(
-            f"{settings.results} is both --ed-durations and --ed-results. Every shard must read the same"
-            " times, so write the results to another file."
         )
 
 

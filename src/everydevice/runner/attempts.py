@@ -9,11 +9,11 @@ from msgspec.structs import replace
 
 from everydevice.model.cases import FAILING, Attempt, Case, Failure, Kind, Outcome
 from everydevice.model.failures import MESSAGE_LIMIT
+from everydevice.runner.pytest_private import is_unexpected_pass
 
 Reports = list[pytest.TestReport]
 
 DETAIL_LIMIT = 100_000  # characters of a traceback, and of each section of captured output
-_STRICT_PASSES = ("[XPASS(strict)]", "Unexpected success", "Failed: Unexpected success")
 _MARKED: dict[str, Any] = {"expected": "fail", "marked": True}
 _KINDS = {Outcome.CRASHED: Kind.CRASH, Outcome.TIMEOUT: Kind.TIMEOUT}
 
@@ -148,7 +148,7 @@ def _said(report: pytest.TestReport) -> dict[str, Any]:
         said = {"outcome": Outcome.SKIPPED, "reason": excuse}
     elif report.skipped:
         said = {"outcome": _failed_as(report), "known": True, "reason": excuse or None} | _MARKED
-    elif _last_error(report).startswith(_STRICT_PASSES):
+    elif is_unexpected_pass(report):
         return {"outcome": Outcome.PASSED, "detail": _detail(report)} | _MARKED
     else:
         said = {"outcome": _failed_as(report), "known": False}

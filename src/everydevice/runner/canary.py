@@ -3,6 +3,7 @@
 import os
 import re
 import signal
+import stat
 import sys
 import threading
 import warnings
@@ -10,8 +11,10 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from socket import AF_INET, AF_INET6
 
-from everydevice.runner import probe
+from everydevice.runner import files, probe
+from everydevice.runner.channel import Socket
 from everydevice.runner.processes import exit_now, fork
 
 _CPU_DEADLINE = 5
@@ -35,6 +38,8 @@ def fork_hazard() -> str | None:
         origin = getattr(getattr(thread, "_target", None) or thread, "__module__", None) or ""
         if thread is not threading.main_thread() and not origin.startswith(_HARMLESS_THREADS):
             return f"the thread {thread.name!r} was started before the tests, and a fork would lack it"
+    if peer := _connected_peer():
+        return f"a connection to {peer} was opened before the tests, and forks would share it"
     release_openmp()
     torch = sys.modules.get("torch")
     if torch is None:
@@ -42,7 +47,23 @@ def fork_hazard() -> str | None:
     for name in ("cuda", "xpu"):
         if getattr(torch, name).is_initialized():
             return f"{name.upper()} was initialised before the tests"
+    if torch.distributed.is_available() and torch.distributed.is_initialized():
+        return "torch.distributed was initialised before the tests"
     return _ask_canary()
+
+
+def _connected_peer() -> str | None:
+    for descriptor, mode in files.descriptors():
+        if stat.S_ISSOCK(mode):
+            with suppress(OSError):
+                blocking = os.get_blocking(descriptor)
+                connection = Socket(fileno=descriptor)
+                try:
+                    if connection.family in (AF_INET, AF_INET6):
+                        return "{}:{}".format(*connection.getpeername())
+                finally:
+                    os.set_blocking(connection.detach(), blocking)  # a default timeout changes it
+    return None
 
 
 def release_openmp() -> None:

@@ -1,8 +1,10 @@
 """Messages between the supervisor and a child: tuples of plain data over a private socket pair."""
 
+import _socket
 import io
 import os
 import socket
+from collections.abc import Callable
 from contextlib import suppress
 from numbers import Integral, Real
 from pickle import Pickler, loads
@@ -11,6 +13,10 @@ from struct import Struct
 from typing import Any
 
 Message = tuple[Any, ...]
+
+# Many a conftest.py replaces `socket.socket`, to keep its tests off the network.
+Socket = _socket.socket
+socket_pair: Callable[[], tuple[Socket, Socket]] = getattr(_socket, "socketpair", socket.socketpair)
 
 _LENGTH = Struct("<Q")
 _PLAIN_TYPES: Any = ((Integral, int), (Real, float), (tuple, tuple), (list, list), (dict, dict))
@@ -29,9 +35,10 @@ class _PlainPickler(Pickler):
 
 
 class Channel:
-    def __init__(self, connection: socket.socket) -> None:
+    def __init__(self, connection: Socket) -> None:
         connection.setblocking(True)
-        connection.set_inheritable(False)
+        if os.name == "posix":
+            os.set_inheritable(connection.fileno(), False)
         self.socket = connection
         self.ended = False  # the other side has closed
         self._unread = bytearray()

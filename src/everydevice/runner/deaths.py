@@ -16,6 +16,7 @@ from everydevice.runner.blackbox import tail_of
 from everydevice.runner.pool import Child
 
 _OWN_FRAME = re.compile(r'  File ".*[/\\](_pytest|pluggy|everydevice[/\\]runner)[/\\]|Extension modules: ')
+_PYTEST_TIMEOUT = re.compile(r'pytest_timeout\.py", line \d+ in timeout_timer')  # its thread method exits
 _ENTRY_FRAME = re.compile(r'  File ".*[/\\]everydevice[/\\]runner[/\\](worker|link)\.py')
 
 
@@ -64,8 +65,11 @@ class Death:
 
 def examine(child: Child, limit: float) -> Death:
     assert child.status is not None
-    name = None
-    if child.hung_in:
+    name, stack = None, tail_of(child.box.stack)
+    timer_fired = child.status == 1 and _PYTEST_TIMEOUT.search(stack.rpartition("Current thread")[2])
+    if timer_fired:
+        cause = "ran past pytest-timeout's limit"
+    elif child.hung_in:
         cause = f"ran past the limit of {limit:g} s" + " (--ed-timeout)" * (child.activity >= 0)
     elif child.status < 0:
         name = next(
@@ -76,11 +80,11 @@ def examine(child: Child, limit: float) -> Death:
         status = child.status if child.status < 256 else hex(child.status)  # Windows reports faults so
         cause = f"ended its process with exit status {status}"
     return Death(
-        outcome=Outcome.TIMEOUT if child.hung_in else Outcome.CRASHED,
+        outcome=Outcome.TIMEOUT if child.hung_in or timer_fired else Outcome.CRASHED,
         cause=cause,
         signal_name=name,
         note=child.note,
-        stack=_users_frames(tail_of(child.box.stack)),
+        stack=_users_frames(stack),
         output=[("stdout", tail_of(child.box.stdout)), ("stderr", tail_of(child.box.stderr))],
     )
 

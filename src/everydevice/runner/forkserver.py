@@ -7,9 +7,11 @@ import sys
 from contextlib import suppress
 from importlib import import_module
 from select import select
+from typing import Any, cast
 
-from everydevice.runner.channel import Channel
-from everydevice.runner.processes import fork, kill_group
+from everydevice.runner.channel import Channel, Socket
+from everydevice.runner.janitor import kill_group
+from everydevice.runner.processes import fork
 
 # Imported at the first optimizer, meta op, `assert_close` or suite, at up to a second for each worker.
 LAZY_MODULES = (
@@ -22,10 +24,10 @@ LAZY_MODULES = (
 _POLL_SECONDS = 0.005
 
 
-def request_fork(server: Channel, connection: socket.socket, number: int, warm: frozenset[str]) -> None:
+def request_fork(server: Channel, connection: Socket, number: int, warm: frozenset[str]) -> None:
     request = number.to_bytes(8, "little") + bytes(name in warm for name in LAZY_MODULES)
     with suppress(OSError):  # a lost server is noticed by its own exit
-        socket.send_fds(server.socket, [request], [connection.fileno()])
+        socket.send_fds(cast(Any, server.socket), [request], [connection.fileno()])
 
 
 def serve(control: Channel) -> tuple[int, Channel] | None:
@@ -40,14 +42,14 @@ def serve(control: Channel) -> tuple[int, Channel] | None:
                     control.send("ended", numbers.pop(pid), os.waitstatus_to_exitcode(status))
             if not select([control.socket], [], [], _POLL_SECONDS)[0]:
                 continue
-            request, descriptors, _, _ = socket.recv_fds(control.socket, 8 + len(LAZY_MODULES), 1)
+            request, descriptors, _, _ = socket.recv_fds(cast(Any, control.socket), 8 + len(LAZY_MODULES), 1)
             if not request:
                 break
             _import_ahead(request[8:])
             number = int.from_bytes(request[:8], "little")
             if (pid := fork()) == 0:
                 control.close()
-                return number, Channel(socket.socket(fileno=descriptors[0]))
+                return number, Channel(Socket(fileno=descriptors[0]))
             numbers[pid] = number
             os.close(descriptors[0])
     for pid in numbers:

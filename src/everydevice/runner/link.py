@@ -7,11 +7,11 @@ import traceback
 from collections import Counter
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, NoReturn
+from typing import IO, Any, NoReturn
 
 import pytest
 
-from everydevice.runner import canary, forkserver, processes, pytest_private, resources
+from everydevice.runner import canary, files, forkserver, processes, pytest_private, resources
 from everydevice.runner.blackbox import BlackBox, Phase
 from everydevice.runner.channel import Channel
 from everydevice.runner.endings import describe_ending, describe_warning
@@ -36,7 +36,9 @@ class Link:
         self._collects = collects
         self._inventory = Inventory()
         self._collectors: list[str] = []
+        self._files: list[IO[Any]] = []  # those that imports have left open
         self._become(number, channel)
+        files.unbuffer_c_output()
 
     def _become(self, number: int, channel: Channel) -> None:
         self._number = number
@@ -68,7 +70,10 @@ class Link:
                 subset("pytest_unconfigure", inherited)(config=config)
         except BaseException:
             self._die()
-        processes.leave()
+        self.leave()
+
+    def leave(self, status: int = 0) -> NoReturn:
+        processes.leave(status, self._files)
 
     def _die(self) -> NoReturn:
         try:
@@ -160,6 +165,8 @@ class Link:
         """Ends by an exception, so that plugins which wrap the loop write no summary from here."""
         if coverage := pytest_private.coverage_of(session.config):
             pytest_private.flush_coverage(coverage)
+        self._files = files.buffered(frozen_too=True)
+        files.flush(self._files)  # or each fork would write it again
         self.be_of_use(session)
         pytest.exit("the supervisor has no more work", returncode=0)
 
@@ -168,7 +175,7 @@ class Link:
             self._become(*forked)
             self._take_own_files(session.config)
             self._work(session)
-            processes.leave()
+            self.leave()
 
     def _work(self, session: pytest.Session) -> None:
         try:
@@ -202,7 +209,11 @@ class Link:
             "mainargv": sys.argv,
         }
         vars(config).update(workerinput=identity, workeroutput={})
-        os.environ["PYTEST_XDIST_WORKER"] = f"gw{self._number}"
+        os.environ.update(
+            PYTEST_XDIST_WORKER=f"gw{self._number}",
+            PYTEST_XDIST_WORKER_COUNT=str(self._orders.workers),
+            PYTEST_XDIST_TESTRUNUID=self._orders.folder.name,
+        )
 
 
 def _unique_names(items: Iterable[pytest.Item]) -> Iterator[str]:

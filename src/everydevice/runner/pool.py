@@ -4,23 +4,22 @@ import json
 import os
 import pickle
 import selectors
-import shutil
 import signal
-import socket
 import subprocess
 import sys
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 from itertools import count
 from pathlib import Path
+from socket import SHUT_WR
 from typing import NoReturn
 
-from everydevice.runner import forkserver, processes
+from everydevice.runner import files, forkserver, janitor, processes
 from everydevice.runner.blackbox import STACK_SIGNAL, BlackBox, Phase
-from everydevice.runner.channel import Channel, Message
+from everydevice.runner.channel import Channel, Message, Socket, socket_pair
 from everydevice.runner.orders import Orders
 from everydevice.runner.spawned import Invocation, Role
 
@@ -80,20 +79,13 @@ class Pool:
         self._server: Child | None = None
         self._spares: list[Child] = []
         self._importers: dict[str, set[int]] = {}
-        self._unclean = False
-        janitor = [
-            sys.executable,
-            "-I",
-            "-S",
-            str(Path(__file__).with_name("janitor.py")),
-            str(orders.folder),
-        ]
-        self._janitor = subprocess.Popen(janitor, stdin=subprocess.PIPE, start_new_session=True)
+        self._janitor = _start_janitor(orders.folder)
         # Spawned workers must agree on the order of sets, which test ids and values may follow.
         self._environment = {"PYTHONHASHSEED": str(int.from_bytes(os.urandom(3)) + 1)} | dict(os.environ)
 
     def fork_collector(self, run: Callable[[int, Channel], NoReturn]) -> Child:
         child, theirs = self._new_child(gpu=0)
+        files.flush(files.buffered(frozen_too=True))
         pid = processes.fork()
         if pid == 0:
             try:
@@ -139,14 +131,14 @@ class Pool:
             return self._spawn("worker", gpu)
         child, theirs = self._new_child(gpu)
         warm = frozenset(name for name, importers in self._importers.items() if len(importers) > 1)
-        with theirs:
+        with closing(theirs):
             forkserver.request_fork(self._server.channel, theirs, child.number, warm)
         return child
 
     def _spawn(self, role: Role, gpu: int) -> Child:
         child, theirs = self._new_child(gpu)
         flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
-        with theirs:
+        with closing(theirs):
             process = subprocess.Popen(
                 [sys.executable, *flags, "-P", "-c", _BOOT, json.dumps(list(map(str, sys.path)))],
                 cwd=self._cwd,
@@ -164,10 +156,10 @@ class Pool:
             pickle.dump((role, child.number, connection, self.orders, self._invocation), pipe)
         return child
 
-    def _new_child(self, gpu: int) -> tuple[Child, socket.socket]:
+    def _new_child(self, gpu: int) -> tuple[Child, Socket]:
         gpus = len(self.orders.gpus)
         number = next(self._serials) * gpus + gpu % gpus
-        ours, theirs = socket.socketpair()
+        ours, theirs = socket_pair()
         child = Child(number, Channel(ours), BlackBox(self.orders.box_of(number), create=True))
         self._children[number] = child
         self._selector.register(ours, selectors.EVENT_READ, child)
@@ -175,8 +167,8 @@ class Pool:
 
     def events(self) -> Iterator[tuple[Child, Message]]:
         """Wait a moment, and give each child's messages, which end with ("ended",)."""
-        closing = any(child.channel.ended for child in self._children.values() if child.poll)
-        for key, _ in self._selector.select(0.002 if closing else _TICK_SECONDS):
+        ending = any(child.channel.ended for child in self._children.values() if child.poll)
+        for key, _ in self._selector.select(0.002 if ending else _TICK_SECONDS):
             yield from self._sorted(key.data, key.data.channel.receive())
             if key.data.channel.ended:
                 self._selector.unregister(key.fileobj)
@@ -200,13 +192,12 @@ class Pool:
 
     def _bury(self, child: Child) -> Iterator[tuple[Child, Message]]:
         if pid := child.pid or child.box.read()[0]:
-            processes.kill_group(pid)
+            janitor.kill_group(pid)
         with suppress(KeyError):
             self._selector.unregister(child.channel.socket)
         del self._children[child.number]
         try:
             yield from self._sorted(child, child.channel.drain())
-            self._unclean |= child.activity != Phase.LEAVING and child.activity != Phase.STARTING
             if child in self._spares:
                 self._spares.remove(child)
             if child is self._server:
@@ -233,9 +224,8 @@ class Pool:
             child.hung_in = activity, child.note
             self._ask_for_stack(child)
             child.kill()
-            if (
-                self._server and not step and not child.poll
-            ):  # it was never forked, so the server is what hangs
+            never_forked = not step and not child.poll
+            if self._server and never_forked:  # so the server is what hangs
                 self._server.kill()
 
     def limit_for(self, activity: int) -> float:
@@ -269,15 +259,12 @@ class Pool:
                 server.kill()
                 server_ended = None
             with suppress(OSError):
-                server.channel.socket.shutdown(socket.SHUT_WR)
+                server.channel.socket.shutdown(SHUT_WR)
             self._wait(grace, lambda child: True, server_ended)
         while self._children:
             for child in self._children.values():
                 child.kill()
             self._wait(1, lambda child: True)
-        if self._unclean or sys.platform == "win32":
-            processes.kill_strays(self.orders.variables[processes.RUN_VARIABLE])
-            self._unclean = False
 
     def _wait(
         self,
@@ -294,9 +281,12 @@ class Pool:
     def close(self) -> None:
         self.dismiss(0)
         self._selector.close()
-        with self._janitor:
-            self._janitor.kill()
-        shutil.rmtree(self.orders.folder, ignore_errors=True)
+        self._janitor.communicate(b"now")
+
+
+def _start_janitor(folder: Path) -> "subprocess.Popen[bytes]":
+    command = [sys.executable, "-I", "-S", janitor.__file__, str(folder), *map(str, sys.path)]
+    return subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True)
 
 
 def _reap(pid: int) -> int | None:

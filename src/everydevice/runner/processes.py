@@ -4,12 +4,13 @@ import atexit
 import os
 import random
 import signal
-import sys
 import warnings
+from collections.abc import Iterable
 from contextlib import suppress
-from typing import NoReturn
+from typing import IO, Any, NoReturn
 
-RUN_VARIABLE = "EVERYDEVICE_RUN"
+from everydevice.runner import files
+
 STOP_SIGNALS = tuple(
     getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)
 )
@@ -18,14 +19,15 @@ exit_now = os._exit  # the real one: workers wrap it, and tests may patch it
 
 
 def fork() -> int:
-    """Like `os.fork`, but the child keeps the state of `random` and has no output or exit work pending."""
-    _flush()
+    """Like `os.fork`, but the child keeps `random`'s state, and shares no pending work or read position."""
+    files.flush()
     state = random.getstate()
     with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # threads were checked
         pid = os.fork()
     if pid == 0:
         random.setstate(state)
         atexit._clear()
+        files.reopen_those_being_read()
     return pid
 
 
@@ -39,34 +41,10 @@ def detach() -> None:
     signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
-def leave(status: int = 0) -> NoReturn:
-    """Run exit handlers, but do not wait for threads or for torch to unload."""
+def leave(status: int = 0, imports_files: Iterable[IO[Any]] = ()) -> NoReturn:
+    """Run exit handlers and flush files, but do not wait for threads or for torch to unload."""
     try:
         atexit._run_exitfuncs()
-        _flush()
+        files.flush([*imports_files, *files.buffered(frozen_too=False)])
     finally:
         exit_now(status)
-
-
-def kill_group(pid: int) -> None:
-    with suppress(OSError):
-        if sys.platform == "win32":
-            os.kill(pid, signal.SIGTERM)
-        else:
-            os.killpg(pid, signal.SIGKILL)
-
-
-def kill_strays(run: str) -> None:
-    """End the processes that this run's tests started in groups of their own, and could not end."""
-    import psutil
-
-    for process in psutil.process_iter():
-        with suppress(psutil.Error, OSError):
-            if process.environ().get(RUN_VARIABLE) == run:
-                process.kill()
-
-
-def _flush() -> None:
-    for stream in (sys.stdout, sys.stderr):
-        with suppress(AttributeError, OSError, ValueError):
-            stream.flush()

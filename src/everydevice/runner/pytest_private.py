@@ -105,6 +105,18 @@ def skip_at_item(reason: str) -> BaseException:
     return pytest.skip.Exception(reason, _use_item_location=True)
 
 
+def is_unexpected_pass(report: pytest.TestReport) -> bool:
+    """Whether pytest failed a test for passing. A test may fail in the same words, but not from there."""
+    if isinstance(report.longrepr, str):
+        return report.longrepr.startswith("[XPASS(strict)]")
+    crash = getattr(report.longrepr, "reprcrash", None)
+    return bool(
+        crash
+        and crash.message.startswith("Failed: Unexpected success")
+        and Path(crash.path).parts[-2:] == ("_pytest", "unittest.py")
+    )
+
+
 def stand_in(item: pytest.Item) -> pytest.Item:
     """A `nextitem` that tears down `item`'s own fixtures and keeps those of wider scope."""
     return copy.copy(item)
@@ -134,6 +146,18 @@ def show_collected(terminal: Any, selected: int, deselected: list[str]) -> None:
     if deselected:
         terminal._add_stats("deselected", [SimpleNamespace(nodeid=name) for name in deselected])
     terminal.report_collect(True)
+
+
+def unshown_reports(config: pytest.Config) -> list[pytest.TestReport] | None:
+    """Where the terminal keeps setups and teardowns that passed, unless it is to show their times."""
+    terminal: Any = config.pluginmanager.get_plugin("terminalreporter")
+    if (
+        not terminal
+        or config.option.durations is not None
+        or config.getini("console_output_style") == "times"
+    ):
+        return None
+    return cast(list[pytest.TestReport], terminal.stats.setdefault("", []))
 
 
 def write_uncounted(writer: Any, text: str) -> None:

@@ -1,5 +1,6 @@
 """What this process is to the run."""
 
+from argparse import Namespace
 from typing import Any
 
 import pytest
@@ -16,7 +17,11 @@ def is_worker(config: pytest.Config) -> bool:
 
 
 def runs_tests(config: pytest.Config) -> bool:
-    return not any(config.getoption(name, None) for name in (*_LISTINGS, *_NO_SESSION))
+    return asks_to_run(config.option)
+
+
+def asks_to_run(options: Namespace) -> bool:
+    return not any(getattr(options, name, None) for name in (*_LISTINGS, *_NO_SESSION))
 
 
 def uses_xdist(config: pytest.Config) -> bool:

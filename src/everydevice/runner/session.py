@@ -21,6 +21,7 @@ from everydevice.runner import canary, deaths, processes, pytest_private, resour
 from everydevice.runner.blackbox import Phase
 from everydevice.runner.channel import Channel
 from everydevice.runner.endings import raise_ending, record_warning
+from everydevice.runner.janitor import RUN_VARIABLE
 from everydevice.runner.link import Link
 from everydevice.runner.orders import FEATURES, Inventory, Orders
 from everydevice.runner.pool import Child, Pool
@@ -99,7 +100,7 @@ class SupervisedSession:
 
     def _orders(self, folder: Path) -> Orders:
         # Without the last, `torch.cuda.is_available()` in a skipif starts CUDA, which rules out fork.
-        variables = {processes.RUN_VARIABLE: folder.name} | resources.thread_share(self._workers)
+        variables = {RUN_VARIABLE: folder.name} | resources.thread_share(self._workers)
         variables["PYTORCH_NVML_BASED_CUDA_CHECK"] = os.environ.get("PYTORCH_NVML_BASED_CUDA_CHECK", "1")
         return Orders(
             folder=folder,

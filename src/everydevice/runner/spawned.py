@@ -12,7 +12,7 @@ from typing import Any, Literal
 import pytest
 
 from everydevice.runner import canary, forkserver, processes
-from everydevice.runner.channel import Channel
+from everydevice.runner.channel import Channel, Socket
 from everydevice.runner.link import Link
 from everydevice.runner.orders import Orders
 
@@ -74,7 +74,7 @@ def main() -> None:
     if role == "launcher":
         number, channel = _launch_workers(channel, orders)
     link = _SpawnedLink(orders, number, channel, collects=role == "collector")
-    processes.leave(int(pytest.main(invocation.args, [*invocation.plugins, link])))
+    link.leave(int(pytest.main(invocation.args, [*invocation.plugins, link])))
 
 
 def _launch_workers(control: Channel, orders: Orders) -> tuple[int, Channel]:
@@ -87,7 +87,7 @@ def _launch_workers(control: Channel, orders: Orders) -> tuple[int, Channel]:
     return forked or processes.leave()
 
 
-def _socket_from(connection: Any) -> socket.socket:
+def _socket_from(connection: Any) -> Socket:
     if sys.platform == "win32":
         return socket.fromshare(connection)
-    return socket.socket(fileno=connection)
+    return Socket(fileno=connection)

@@ -11,7 +11,7 @@ import pytest
 
 from everydevice.model.cases import FAILING, Outcome
 from everydevice.model.ids import CaseKey
-from everydevice.runner import deaths
+from everydevice.runner import deaths, pytest_private
 from everydevice.runner.attempts import Reports, case_of, settle
 from everydevice.runner.blackbox import Phase
 from everydevice.runner.endings import raise_ending, record_warning
@@ -85,6 +85,7 @@ class Supervisor:
         self._start_seconds = 0.0  # that the latest worker took to be ready
         self._lanes: list[_Lane] = []
         self._broken = False
+        self._unshown = pytest_private.unshown_reports(self._config)
 
     def run(self, tests: Sequence[int], check_signals: Callable[[], None], *, alone: bool) -> None:
         workers = 1 if alone else self._pool.orders.workers
@@ -289,3 +290,6 @@ class Supervisor:
         for report in reports:
             hook.pytest_runtest_logreport(report=report)
         hook.pytest_runtest_logfinish(nodeid=first.nodeid, location=first.location)
+        # They are two thirds of the memory, and pytest searches them all for each failure's output.
+        while self._unshown and not any("teardown" in title for title, _ in self._unshown[-1].sections):
+            self._unshown.pop()
