@@ -19,6 +19,7 @@ from everydevice.cli.arguments import PATH, format_option, ledger_option, projec
 from everydevice.cli.report import show
 from everydevice.errors import UsageError
 from everydevice.model.cases import Case
+from everydevice.report.status import KNOWN, PASSED
 from everydevice.report.summary import UNKEPT, Report
 from everydevice.results.load import load_results
 
@@ -67,7 +68,7 @@ def command(
 ) -> None:
     """Run PyTorch's op and module catalogues through the checks, on any device.
 
-    Exit status: 1 if a case fails that the ledger does not expect to, and 0 otherwise.
+    Exit status: 1 if a case fails that the ledger does not expect to, or if nothing was checked.
     """
     root, settings = project()
     own = [f"--conform-op={glob}" for glob in op] + [f"--conform-module={glob}" for glob in module]
@@ -79,10 +80,10 @@ def command(
         _run_pytest(root, Path(scratch), [*own, *["--conform-full"] * full, *_pytest_options(options)])
         loaded = load_results(results)
     report = Report([loaded if kept else replace(loaded, source=UNKEPT)], lone_shard=True)
+    show(report, output_format, None)  # first, so that a bad --html does not lose the run
     if html:
         show(report, "html", html)
-    show(report, output_format, None)
-    sys.exit(int(report.red))
+    sys.exit(int(report.red or not {PASSED, KNOWN} & report.statuses.keys()))
 
 
 def _pytest_options(options: Mapping[str, Any]) -> Iterator[str]:

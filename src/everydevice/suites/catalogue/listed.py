@@ -24,6 +24,7 @@ from everydevice.samples.sample import (
     seed_from,
     slotted,
 )
+from everydevice.samples.spec import Call
 from everydevice.samples.values import Draw, drawn
 from everydevice.suites.catalogue.entries import Entry, Example
 from everydevice.suites.instances import Blueprint
@@ -38,6 +39,7 @@ _QUICK = {
     Breadth.BASE: 4,
 }
 _FULL = {Breadth.FRESH: 3, Breadth.DOUBTFUL: 6, Breadth.BASE: 8}
+_NEARBY = 8
 _LONG = 4099  # past any vector width, with a tail
 
 
@@ -172,7 +174,7 @@ class Listed:
 
     def _spoilt(self, samples: Iterable[Sample]) -> Iterator[Sample]:
         """Each with one tensor too short for the others, or empty."""
-        for sample in samples:
+        for sample in map(_checked, samples):
             for index, slot in islice(enumerate(sample.slots), 6):
                 if not _is_dense(slot.values) or slot.is_state or is_expanded(slot.values):
                     continue
@@ -180,6 +182,12 @@ class Listed:
                     for kind, length in (("short", size - 1), ("emptied", 0))[: 1 + (size > 1 and not dim)]:
                         spoilt = sample.with_values({index: slot.values.narrow(dim, 0, length).clone()})
                         yield replace(spoilt, name=f"{sample.name},tensor{index}_dim{dim},{kind}", kind=kind)
+
+
+def _checked(sample: Sample) -> Sample:
+    """With `unsafe=True`, an op takes the caller's word that its arguments fit."""
+    kwargs = {key: False if key == "unsafe" else value for key, value in sample.call.kwargs.items()}
+    return replace(sample, call=Call(sample.call.args, kwargs))
 
 
 def _is_dense(tensor: Tensor) -> bool:
@@ -192,4 +200,16 @@ def _spread(samples: list[Sample], most: int | None) -> list[Sample]:
         return samples
     ordinary = [sample for sample in samples if sample.kind == "base"]
     pool = ordinary if len(ordinary) >= most and most <= _QUICK[Breadth.CORE] else samples
-    return [pool[(2 * index + 1) * len(pool) // (2 * most)] for index in range(most)]
+    chosen: list[Sample] = []
+    seen: set[object] = set()
+    for index in range(most):
+        # Lists cycle through their options, so even steps alone could meet the same one every time.
+        start, middle, end = ((2 * index + half) * len(pool) // (2 * most) for half in range(3))
+        nearby = sorted(range(start, end), key=lambda place: abs(place - middle))[:_NEARBY]
+        chosen.append(max((pool[place] for place in nearby), key=lambda s: len(_options(s) - seen)))
+        seen |= _options(chosen[-1])
+    return chosen
+
+
+def _options(sample: Sample) -> set[object]:
+    return {item for item in sample.call.items() if isinstance(item[1], str | bool)}

@@ -19,6 +19,8 @@ class Quirk:
     has_slopes: bool = True
     fixed_values: bool = False  # repeating its values, for a stride of 0, leaves its domain
     refuses_layouts: bool = False
+    image_ranks: tuple[int, ...] = ()
+    near_zero: float = 0  # the error that any result may have, in units of the dtype's eps
 
 
 QUIRKS = (
@@ -50,6 +52,7 @@ QUIRKS = (
     Quirk(
         "linalg.* *det cholesky* lu* *inverse *std* *var*", "repeated values are singular", fixed_values=True
     ),
+    Quirk("histc logspace*", "it rounds its bounds to the dtype", own_dtype=True),
     Quirk("linalg.eig linalg.eigvals", "eigenvalues come in no set order", own_dtype=True),
     Quirk("bfloat16 half chalf round* fmod remainder __rmod__", "it is made of steps", has_slopes=False),
     Quirk("*ctc_loss nn.CTCLoss", "its gradient assumes a log_softmax before it", has_slopes=False),
@@ -66,6 +69,12 @@ QUIRKS = (
     ),
     Quirk("std var", "NumPy's default correction is 0", second_opinion=False),
     Quirk("nn.PReLU", "the catalogue's formula assumes equal weights", second_opinion=False),
+    Quirk(
+        "*cross_entropy* nn.*CrossEntropyLoss",
+        "log p near 0 is only as exact as p near 1, and weights reach 9",
+        near_zero=9,
+    ),
+    Quirk("nn.*3d", "an input of 4 dims has no batch, and so no channels_last", image_ranks=(5,)),
     Quirk("nn.*Loss", "its result is no image", ("memory_format",)),
     Quirk("nn.TransformerEncoder", "it is given layers that are already built", ("state",)),
 )

@@ -11,7 +11,7 @@ from torch import Tensor
 from everydevice.backends.device import Device
 from everydevice.checks.calls import CPU
 from everydevice.checks.oracle import Route
-from everydevice.checks.subject import Claims, Invoke, Refusal, Subject, calling
+from everydevice.checks.subject import Claims, Invoke, Loosening, Refusal, Subject, calling
 from everydevice.model.names import DTYPE_GROUPS
 from everydevice.samples.layouts import LAYOUT_NAMES, copy_to
 from everydevice.samples.sample import Sample, Slot, dtype_name
@@ -40,7 +40,9 @@ class CatalogueSuite(Suite):
             return []
         checks = super().checks_for(device, dtype)
         if name not in claimed:
-            return ["dtypes"] * ("dtypes" in checks and device.name in LISTED_DEVICES and self.every_dtype)
+            # The catalogue also leaves out a complex dtype that works, but not under autograd.
+            is_denied = device.name in LISTED_DEVICES and self.every_dtype and not dtype.is_complex
+            return ["dtypes"] * ("dtypes" in checks and is_denied)
         if name not in self.entry.backward_dtypes(device.name):
             checks = [check for check in checks if check != "gradient"]
         # Whether a call is valid seldom depends on its dtype, and fake calls are slow.
@@ -91,6 +93,8 @@ def catalogue_suite(entry: Entry, *, full: bool, every_dtype: bool) -> Catalogue
         "refusals": refusals,
         "has_slopes": entry.has_slopes and all(quirk.has_slopes for quirk in quirks),
         "skipped": skipped,
+        "tolerance": {"": Loosening(atol_in_eps=q.near_zero) for q in quirks if q.near_zero},
+        "image_ranks": next((quirk.image_ranks for quirk in quirks if quirk.image_ranks), (4, 5)),
         "widens": not any(quirk.own_dtype for quirk in quirks),
         "is_uninitialised": entry.is_uninitialised,
     }

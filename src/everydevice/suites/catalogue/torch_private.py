@@ -182,6 +182,8 @@ def _module_examples(info: Any, dtype: torch.dtype) -> Iterator[Example]:
 def _invalid_module_examples(info: Any) -> Iterator[Example]:
     for invalid in info.module_error_inputs_func(info, "cpu", torch.float32, False, True):
         given = invalid.module_error_input
-        if invalid.error_on.name == "FORWARD_ERROR":
+        # A module is converted as a whole, which would mend a weight that is given in the wrong dtype.
+        arguments = (*given.constructor_input.args, *given.constructor_input.kwargs.values())
+        if invalid.error_on.name == "FORWARD_ERROR" and not any(map(torch.is_tensor, arguments)):
             call, make = _call(given.forward_input), _maker(info, given)
             yield Example(call, make=make, mode="train", raises=invalid.error_type, match=invalid.error_regex)

@@ -1,0 +1,183 @@
+"""`everydevice conform`, as a backend's vendor uses it."""
+
+import json
+import os
+import pty
+import shlex
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+BACKENDS = Path(__file__).with_name("conform_backends.py").read_text(encoding="utf-8")
+FAULTY = ("--device=sim", "--setup=backends:faulty", "--dtype=float32", "--retries=0")
+PLANTED = {
+    "sin[reference-sim-float32]": ("failed", "not implemented"),
+    "cos[reference-sim-float32]": ("failed", "wrong value"),
+    "tan[reference-sim-float32]": ("failed", "wrong metadata"),
+    "dot[errors-sim-float32]": ("failed", "missing error"),
+    "exp[reference-sim-float32]": ("crashed", "crash"),
+    "tanh[reference-sim-float32]": ("timeout", "timeout"),
+    "sinh[reference-sim-float32]": ("failed", "reference fails"),
+}
+
+
+def conform(project, *args, results="results.jsonl", **kwargs):
+    done = project.cli("conform", *args, f"--results={project.root / results}", **kwargs)
+    done.cases = project.cases(results) if done.returncode < 2 else {}
+    done.red = {name: (c["outcome"], c["kind"]) for name, c in done.cases.items() if c["failures"]}
+    return done
+
+
+@pytest.fixture(scope="module")
+def vendor(module_project):
+    """A project whose own pytest settings would ruin any run that heeded them."""
+    module_project.write("backends.py", BACKENDS)
+    module_project.write("pytest.ini", "[pytest]\naddopts = -x -k nothing\nfilterwarnings = error\n")
+    module_project.write("conftest.py", "raise SystemExit('conftest.py was imported')")
+    module_project.write("pyproject.toml", "[tool.everydevice]\n")
+    module_project.env |= {"PYTEST_ADDOPTS": "--collect-only", "PYTEST_PLUGINS": "conftest"}
+    return module_project
+
+
+@pytest.fixture(scope="module")
+def planted(vendor):
+    ops = ("--op=abs,dot,exp", "--op=[sc][io][ns]", "--op=tan*", "--op=sinh", "--check=reference,errors")
+    options = ("--timeout=8", "--workers=2", "--format=json", "--html=page.html")
+    # The errors check would meet each of the other faults again.
+    vendor.write(
+        "skips.toml",
+        """
+        version = 1
+        [[known]]
+        tests = ["conform::tanh", "conform::exp"]
+        checks = ["errors"]
+        expect = "skip"
+        reason = "Once is enough"
+        """,
+    )
+    return conform(vendor, *FAULTY, *ops, *options, "--ledger=skips.toml", results="planted.jsonl")
+
+
+def test_each_kind_of_fault_is_told_apart(planted):
+    assert planted.returncode == 1, planted.output
+    assert planted.red == PLANTED
+    assert planted.cases["abs[reference-sim-float32]"]["outcome"] == "passed"
+    assert planted.cases["dot[reference-sim-float32]"]["outcome"] == "passed"
+
+
+def test_filters_choose_ops_and_no_modules(planted):
+    assert {name.partition("[")[0] for name in planted.cases} == {"abs", *(n.split("[")[0] for n in PLANTED)}
+    assert {(case["check"], case["dtype"]) for case in planted.cases.values()} == {
+        ("reference", "float32"),
+        ("errors", "float32"),
+    }
+
+
+def test_json_and_html_report_the_run(planted, vendor):
+    counts = json.loads(planted.stdout)["counts"]
+    assert (counts["failed"], counts["crashed"], counts["timeout"]) == (5, 1, 1)
+    assert "no kernel for sin" in (vendor.root / "page.html").read_text(encoding="utf-8")
+
+
+def test_the_rerun_command_runs_just_that_sample(planted, vendor):
+    case = planted.cases["cos[reference-sim-float32]"]
+    done = vendor.run(*shlex.split(case["rerun"]), "--results=again.jsonl")
+    (again,) = vendor.cases("again.jsonl").values()
+    assert (done.returncode, again["id"], again["judged"]) == (1, case["id"], 1), done.output
+    assert again["detail"].partition("fails on")[0] == case["detail"].partition("fails on")[0]
+
+
+def test_accepted_faults_are_green_in_shards_and_a_mended_one_is_stale(planted, vendor):
+    accepted = vendor.cli("accept", "planted.jsonl", "--reason=Bring-up")
+    assert accepted.returncode == 0, accepted.output
+    (vendor.root / "sub").mkdir()
+    selection = (*FAULTY, "--op=abs,sin,cos,tan,exp,sinh", "--check=reference")
+    shards = [
+        conform(vendor, *selection, f"--shard={i}/2", results=f"{i}.jsonl", cwd="sub", env={"MENDED": "cos"})
+        for i in (1, 2)
+    ]
+    cases = shards[0].cases | shards[1].cases
+    assert len(cases) == 6 == len(shards[0].cases) + len(shards[1].cases)
+    assert sorted(name[:4] for name, case in cases.items() if case["known"]) == [
+        "exp[",
+        "sin[",
+        "sinh",
+        "tan[",
+    ]
+    # An expected failure that passes is red, as the ledger no longer tells the truth.
+    assert [shard.returncode for shard in shards] == [
+        int("cos[reference-sim-float32]" in s.cases) for s in shards
+    ]
+    audit = vendor.cli("audit", "1.jsonl", "2.jsonl")
+    assert audit.returncode == 1
+    assert "conform::cos" in audit.output
+    assert "1 stale, 2 not exercised" in audit.output  # these runs say nothing of dot and tanh
+
+
+def test_an_out_of_tree_backend_in_full(project):
+    project.write("backends.py", BACKENDS)
+    run = conform(
+        project, "--device=npu", "--setup=backends:npu", "--op=neg,abs", "--check=reference", "--full"
+    )
+    assert run.returncode == 1, run.output
+    assert {name.partition("[")[0] for name in run.red} == {"abs"}
+    assert set(run.red.values()) == {("failed", "not implemented")}
+    for dtype in ("float32", "bfloat16", "complex64", "uint8"):
+        assert run.cases[f"neg[reference-npu-{dtype}]"]["outcome"] == "passed"
+
+
+@pytest.mark.parametrize(
+    ("args", "words"),
+    [
+        (["--device=cpu", "--op=add", "--op=conv2d"], "Did you mean 'nn.functional.conv2d'?"),
+        (["--device=cpu", "--module=nn.ReLU", "--check=stream"], "leaves no case to run"),
+        (["--device=cdua"], "Did you mean 'cuda'?"),
+        (["--device=cpu", "--check=layuot"], "Did you mean 'layout'?"),
+        (["--device=cpu", "--setup=nowhere"], "No module named 'nowhere'"),
+        ([], "Missing option '--device'"),
+    ],
+)
+def test_bad_input_is_named(project, args, words):
+    done = project.cli("conform", *args)
+    assert done.returncode == 2, done.output
+    assert words in done.stderr
+    assert "--ed-" not in done.output
+    assert "Traceback" not in done.output
+
+
+def test_a_run_that_checks_nothing_is_not_green(project):
+    run = conform(project, "--device=cpu", "--op=as_strided", "--check=layout")
+    assert {case["outcome"] for case in run.cases.values()} == {"skipped"}
+    assert run.returncode == 1
+    assert "Nothing was checked" in run.stdout
+
+
+def test_a_terminal_shows_progress_and_ctrl_c_leaves_an_incomplete_report(project):
+    project.write("backends.py", BACKENDS)
+    ours, theirs = pty.openpty()
+    selection = ("--op=abs,tanh", "--check=reference", "--workers=2", "--results=results.jsonl")
+    with subprocess.Popen(
+        [sys.executable, "-m", "everydevice", "conform", *FAULTY, *selection],
+        cwd=project.root,
+        env=project.env,
+        stdout=subprocess.PIPE,
+        stderr=theirs,
+        text=True,
+        start_new_session=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background job ignores it
+    ) as process:
+        os.close(theirs)
+        shown = b""
+        try:
+            while b"1/2" not in shown:
+                shown += os.read(ours, 4096)
+        finally:
+            os.killpg(process.pid, signal.SIGINT)
+        report = process.communicate(timeout=120)[0]
+    os.close(ours)
+    assert process.returncode == 1
+    assert report.startswith("Incomplete")
+    assert project.cases()["abs[reference-sim-float32]"]["outcome"] == "passed"
