@@ -9,6 +9,7 @@ from torch import Tensor
 
 from everydevice.checks import torch_private
 from everydevice.compare.rule import Array
+from everydevice.samples.layouts import changed_elements
 from everydevice.samples.nest import leaves
 from everydevice.samples.sample import Sample
 
@@ -67,6 +68,19 @@ def on_host(value: Any, *, copy: bool = False) -> Any:
         return value
     dense = value.detach() if value.layout is torch.strided else value.detach().to_dense()
     return dense if dense.is_meta else dense.to(CPU, copy=copy)
+
+
+def differing(values: Values, snapshot: Values) -> list[str]:
+    """The labels of the tensors that differ in any bit from the snapshot's."""
+    return [
+        label
+        for label, value in values.items()
+        if isinstance(value, Tensor)
+        and isinstance(old := snapshot.get(label), Tensor)
+        and (
+            value.shape != old.shape or value.dtype != old.dtype or len(changed_elements(on_host(value), old))
+        )
+    ]
 
 
 def as_tensor(value: Any) -> Tensor | None:

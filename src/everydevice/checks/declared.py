@@ -75,9 +75,10 @@ def memory_format(trial: Trial) -> None:
     """channels_last is kept."""
     slots = trial.sample.slots
     images = [i for i, slot in enumerate(slots) if _tells_formats_apart(slot.values)]
-    if not images or slots[images[0]].is_state:
+    first = slots[images[0]] if images else None
+    if first is None or first.is_state or first.values.dim() not in trial.subject.image_ranks:
         raise NotApplicable("no input has 4 or 5 dimensions, with several channels and pixels")
-    plain, rank = trial.plain, slots[images[0]].values.dim()
+    plain, rank = trial.plain, first.values.dim()
     with trial.variant(CHANNELS_LAST.name, "every image in channels_last"):
         values = _on_images(trial, images)
         for label, value in values.items():

@@ -4,7 +4,7 @@ import os
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import islice
 
@@ -15,6 +15,7 @@ from everydevice.backends.state import GlobalSettings
 from everydevice.backends.torch_private import set_cudnn_tf32
 from everydevice.checks.bench import Bench, NotApplicable, SubjectRaised
 from everydevice.checks.findings import MOST_SHOWN, Finding, by_cause, failures_of, raised, render
+from everydevice.checks.hints import hints
 from everydevice.checks.judging import Difference
 from everydevice.checks.oracle import OutOfDomain
 from everydevice.checks.table import CHECKS, Check
@@ -82,8 +83,7 @@ def run_check(
         for rank, group in enumerate(report.groups):
             is_shown = rank < MOST_SHOWN and not only
             group.insert(0, _shrunk(check, bench, group[0], skipped_kinds) if is_shown else group[0])
-        if report.findings:
-            report.hints.update(dict.fromkeys(_hints(bench, report.findings[0].sample)))
+        report.hints.update(dict.fromkeys(hints(bench, report.groups[:MOST_SHOWN])))
     report.notes |= dict.fromkeys(bench.subject.notes())
     if report.informative or report.findings:
         report.not_applicable = None
@@ -152,15 +152,6 @@ def _shrunk(check: Check, bench: Bench, finding: Finding, skipped_kinds: frozens
     while check.shrinks and (smaller := first_failing(bench.source.smaller(finding.sample))):
         finding = smaller
     return finding
-
-
-def _hints(bench: Bench, sample: Sample) -> Iterator[str]:
-    if bench.device.holds_values and not (bench.subject.trusts_itself or bench.subject.is_random(sample)):
-        state = torch.get_rng_state()
-        with suppress(SubjectRaised):
-            bench.call(sample, bench.place(sample))
-        if not torch.equal(state, torch.get_rng_state()):
-            yield "it draws random numbers. If it is meant to, declare random=True."
 
 
 @contextmanager

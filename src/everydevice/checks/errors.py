@@ -18,6 +18,8 @@ from everydevice.samples.sample import Breadth, LeftOut, Sample
 
 # Warnings that are given once in a process, or that are about the CPU's kernel and not the call.
 _NOT_ABOUT_THE_CALL = re.compile(r"deprecat|only appear once|in beta|experimental", re.IGNORECASE)
+# The call got past every check of its arguments, and broke further in. No other device need copy that.
+_NO_REFUSAL = re.compile(r"INTERNAL ASSERT FAILED|\bMKL\b|could not create a")
 
 
 def samples(bench: Bench) -> Iterator[Sample | LeftOut]:
@@ -39,9 +41,14 @@ def errors(trial: Trial) -> None:
         return
     with trial.bench.on_the_cpu(trial.sample):
         error, warned = _on_cpu(trial)
-    if trial.device.name == "cpu":  # a doubtful call may raise or return, but must not crash
+    broke = trial.subject.trusts_itself and _NO_REFUSAL.search(str(error))
+    if trial.device.name == "cpu":  # a doubtful call may be refused or return, but must not crash or break
         trial.log.informative = True
+        if broke:
+            raise SubjectRaised from error
         return
+    if broke:
+        raise NotApplicable("the CPU's error is no refusal")
     if error is not None and trial.sample.kind == "base" and _runs_only_here(trial, error):
         trial.bench.runs_on_cpu = False
     if not trial.bench.runs_on_cpu:

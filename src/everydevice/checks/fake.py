@@ -11,6 +11,7 @@ from everydevice.checks import torch_private
 from everydevice.checks.arrangements import arrangements
 from everydevice.checks.bench import NotApplicable, SubjectRaised
 from everydevice.checks.calls import CPU, Values, labelled
+from everydevice.checks.findings import Finding
 from everydevice.checks.judging import dtype_difference
 from everydevice.checks.oracle import OutOfDomain
 from everydevice.checks.trial import Trial
@@ -38,7 +39,8 @@ def fake(trial: Trial) -> None:
     for arrangement in arrangements(trial, most_alone=2) if is_telling and not trial.log.findings else ():
         layout = arrangement.layout
         if not (layout.conj or layout.neg):
-            with trial.variant(layout.name, arrangement.description):
+            may_refuse = layout.name not in trial.subject.layouts
+            with trial.variant(layout.name, arrangement.description, may_refuse=may_refuse):
                 own = arrangement.trial_for(trial)
                 _compare(own, lambda device, own=own, each=arrangement: each.place(own, device)[0])  # type: ignore[misc]
 
@@ -77,7 +79,24 @@ def _compare(trial: Trial, place: Place) -> None:
         if device.holds_values and _READS_MEMORY.search(text):
             raise NotApplicable("it reads memory outside any registered op") from None
         raise
+    found = len(trial.log.findings)
     _same_metadata(trial, faked, real, "the real call" if device.holds_values else "the CPU")
+    if len(trial.log.findings) > found and not device.holds_values and trial.subject.trusts_itself:
+        trial.log.findings[found:] = _unless_up_to_the_device(trial, place, trial.log.findings[found:])
+
+
+def _unless_up_to_the_device(trial: Trial, place: Place, findings: list[Finding]) -> list[Finding]:
+    """Where devices differ, torch's meta kernels follow CUDA, unless a fake tensor tells them the device."""
+    cpu = trial.on_the_cpu()
+    try:
+        _compare(cpu, place)
+    except (SubjectRaised, NotApplicable, OutOfDomain):
+        return findings
+    wrong = {finding.subject for finding in cpu.log.findings}
+    kept = [finding for finding in findings if finding.subject in wrong]
+    if len(kept) < len(findings):
+        trial.log.notes["its metadata depends on the device, and meta does not stand for the CPU"] = None
+    return kept
 
 
 def _faked(trial: Trial, tensors: Sequence[Tensor]) -> Values:

@@ -1,5 +1,6 @@
 """One `Finding` type, rendered in one place."""
 
+import re
 import traceback
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -10,6 +11,11 @@ from everydevice.model.failures import failure_of
 from everydevice.samples.sample import Sample
 
 _PACKAGE = str(Path(__file__).parents[1])
+# Frames that only pass a call on.
+_RELAYS = re.compile(
+    r"/torch/(autograd/\w+|nn/modules/module|_ops|_library/\w+)\.py$|/triton/(runtime|language)/"
+)
+_NUMBERS = re.compile(r"[-\d\s,]+")
 MOST_SHOWN = 3
 
 
@@ -23,8 +29,11 @@ class Finding:
     details: Sequence[str] = ()
 
     @property
-    def cause(self) -> tuple[Kind, str, str | None]:
-        return self.failure.kind, self.subject, self.failure.raises
+    def cause(self) -> tuple[Kind, str, str | None, str]:
+        failure = self.failure
+        # An exception's words tell its causes apart; its numbers are sizes.
+        words = _NUMBERS.sub("", failure.message) if failure.raises else ""
+        return failure.kind, self.subject, failure.raises, words
 
 
 def raised(error: BaseException) -> tuple[Failure, list[str]]:
@@ -32,11 +41,15 @@ def raised(error: BaseException) -> tuple[Failure, list[str]]:
     failure = failure_of(error)
     if failure.kind is Kind.WRONG_VALUE:  # a kernel's own assert judges no value
         failure = Failure(Kind.RAISED, failure.message, failure.raises, failure.bases)
-    frames = traceback.walk_tb(error.__traceback__)
-    own = [
-        (frame.f_code, line) for frame, line in frames if not frame.f_code.co_filename.startswith(_PACKAGE)
-    ]
+    # Triton's interpreter wraps a kernel's error, whose own frames name the line.
+    chain = filter(None, (error, error.__cause__))
+    frames = dict.fromkeys(frame for link in chain for frame in traceback.walk_tb(link.__traceback__))
+    own = [(frame.f_code, line) for frame, line in frames if _is_users(frame.f_code.co_filename)]
     return failure, [f"at {code.co_filename}:{line}, in {code.co_name}" for code, line in own[-4:]]
+
+
+def _is_users(filename: str) -> bool:
+    return not filename.startswith(_PACKAGE) and not _RELAYS.search(Path(filename).as_posix())
 
 
 def by_cause(findings: Iterable[Finding]) -> list[list[Finding]]:
@@ -55,9 +68,7 @@ def failures_of(findings: Iterable[Finding]) -> list[Failure]:
     worst: dict[object, Failure] = {}
     for finding in findings:
         failure = finding.failure
-        # An exception's words tell its causes apart; its numbers are sizes.
-        words = "".join(c for c in failure.message if not c.isdigit()) if failure.raises else ""
-        key = (finding.cause, failure.sample, words)
+        key = (finding.cause, failure.sample)
         if key not in worst or (failure.error or 0) > (worst[key].error or 0):
             worst[key] = failure
     return list(worst.values())

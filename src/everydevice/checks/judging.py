@@ -107,9 +107,8 @@ def standard_for(label: str, tensor: Tensor, sample: Sample, subject: Subject) -
         if is_gradient or tensor.numel() < _FEW_ELEMENTS:
             gain += _gain_in_own_precision(eps)
     subnormal = info.smallest_normal * (info.eps if tensor.dtype.itemsize <= 2 and info.max < 1e30 else 1)
-    return Standard(
-        relative, gain, subnormal, info.max, loosening.rtol, loosening.atol, by_row=not is_gradient
-    )
+    atol = loosening.atol + loosening.atol_in_eps * eps
+    return Standard(relative, gain, subnormal, info.max, loosening.rtol, atol, by_row=not is_gradient)
 
 
 def _loosening(subject: Subject, label: str) -> Loosening:
@@ -186,11 +185,17 @@ def _with_what_jitter_misses(
         floor += 2**-11 * min(1, largest) * (eps > _EPS32)
     if not any(is_inexact(slot.values.dtype) for slot in sample.slots):  # there is no input to jitter
         floor += eps
+    # Rows picked by an index repeat, and a sum of equal terms rounds one way, so errs as its length.
+    indices = (slot.values for slot in sample.slots if slot.values.dtype in (torch.int32, torch.int64))
+    relative += single * max((index.numel() for index in indices), default=0) / 16
     if is_gradient:
         # A backward may start from the rounded output, as in 1 - y, and pass through subnormals.
         floor += eps * oracle.weighted_output(tensor.numel()) + torch.finfo(tensor.dtype).smallest_normal / 4
         # It may work out exp(q . k - lse) anew, from rounded products of its inputs.
         relative += min(single * min(largest, 1e9) ** 2, 2**-8)
+        # The backward of logsumexp is exp(x - y), where y is rounded, and about the largest input.
+        if (peak := oracle.largest_reduced(tensor.numel())) <= largest + math.log(tensor.numel()):
+            relative += min(eps / 2 * peak, 2**-4)
         if oracle.rounded is None or sample.kind == "expanded":  # one value may sit where the slope is 0
             floor += 4 * single
     return replace(standard, relative=relative, gain=gain, smallest=standard.smallest + floor)

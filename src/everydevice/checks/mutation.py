@@ -29,9 +29,12 @@ def mutation(trial: Trial) -> None:
     trial.saw(values)
     if trial.plain_gradients is not None and not trial.log.findings:
         forward = trial.forward()
+        _left_alone(trial, forward.arguments, "the call, when inputs require gradients")
+        if trial.log.findings:
+            return
         given = trial.placed_cotangents(forward)
         trial.backward(forward, given)
-        _left_alone(trial, forward.arguments, "the call or its backward")
+        _left_alone(trial, forward.arguments, "the backward")
         for label, cotangent in trial.cotangents(forward).items():
             _unchanged(trial, f"the gradient of {label}", given[label], cotangent, "the backward")
 

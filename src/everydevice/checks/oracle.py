@@ -250,6 +250,12 @@ class Oracle:
                 sizes.append(float(typical) * min(1, output.numel() / elements))
         return max(sizes)
 
+    def largest_reduced(self, elements: int) -> float:
+        """The largest value of the outputs that are reductions of an input's `elements`."""
+        outputs = (self._question.outputs.get(label) for label in self._question.cotangents)
+        reduced = (o for o in outputs if isinstance(o, Tensor) and 0 < 2 * o.numel() <= elements)
+        return max((float(np.abs(as_array(output)).max()) for output in reduced), default=0)
+
     @cached_property
     def largest_input(self) -> float:
         """NaN if any input is."""

@@ -19,7 +19,7 @@ from everydevice.samples.layouts import CONTIGUOUS, Layout, lay_out
 _PLAIN = "the plain form"
 _NO_OUT = re.compile(
     r"unexpected keyword|invalid combination|Unknown keyword|takes no keyword"
-    r"|failed to match any schema|incompatible function arg|expected at most"
+    r"|failed to match any schema|incompatible function arg|expected at most|required positional argument"
 )
 
 

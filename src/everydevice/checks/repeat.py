@@ -6,11 +6,11 @@ import torch
 from torch import Tensor
 
 from everydevice.checks.bench import NotApplicable
-from everydevice.checks.calls import Values, on_host
+from everydevice.checks.calls import Values, differing
 from everydevice.checks.comparisons import agree, expect
 from everydevice.checks.trial import Trial
 from everydevice.model.cases import Kind
-from everydevice.samples.layouts import changed_elements, is_expanded
+from everydevice.samples.layouts import is_expanded
 
 _FIRST = "the first call"
 _MOST_CALLS = 40
@@ -45,9 +45,9 @@ def _interleaved(trial: Trial, other: Trial, held: Values, first: Values) -> Non
     latest = trial.call()
     kept = trial.bench.snapshot(latest)
     between = other.plain
-    for label in dict.fromkeys(_differing(held, first) + _differing(latest, kept)):
+    for label in dict.fromkeys(differing(held, first) + differing(latest, kept)):
         trial.fail(Kind.WRONG_VALUE, label, "an earlier result was overwritten by a later call", error=1)
-    if not _differing(between, first) and other.oracle.has_reference:
+    if not differing(between, first) and other.oracle.has_reference:
         expect(other, between, other.oracle)  # it may be the first call's, from a cache
     agree(trial, trial.call(), first, _FIRST)
 
@@ -80,7 +80,7 @@ def _backward(trial: Trial, other: Trial | None, first: Values) -> None:
         kept = trial.bench.snapshot(held)
         if other and other.plain_gradients is not None:
             other.backward(other.forward())
-        for label in _differing(held, kept):
+        for label in differing(held, kept):
             trial.fail(
                 Kind.WRONG_VALUE, label, "an earlier result was overwritten by a later backward", error=1
             )
@@ -96,19 +96,7 @@ def _draws_anew(trial: Trial, first: Values) -> None:
         return
     bench.reseed(sample.seed)
     later = [bench.snapshot(bench.call(sample, trial.place(), seeded=False)) for _ in range(8)]
-    if trial.subject.declares_random and not any(_differing(values, later[0]) for values in later):
+    if trial.subject.declares_random and not any(differing(values, later[0]) for values in later):
         trial.fail(
             Kind.WRONG_VALUE, "the result", "is declared random, but is the same on every call", error=1
         )
-
-
-def _differing(values: Values, snapshot: Values) -> list[str]:
-    return [
-        label
-        for label, value in values.items()
-        if isinstance(value, Tensor)
-        and isinstance(old := snapshot.get(label), Tensor)
-        and (
-            value.shape != old.shape or value.dtype != old.dtype or len(changed_elements(on_host(value), old))
-        )
-    ]

@@ -27,6 +27,7 @@ from everydevice.samples.values import EXTREME
 
 _MOST_ELEMENTS = 20_000
 _DIRECTIONS = 6
+_HINT = "if the backward is not meant to be the forward's derivative, give a reference that does the same."
 _STEPS = (2**-20, 2**-13, 2**-9, 2**-6, 2**-4)  # of an input's spread; a kernel may round to float32 inside
 
 
@@ -47,6 +48,8 @@ def compare(trial: Trial, forward: Forward, oracle: Oracle) -> None:
         trial.subject.is_random(sample) or oracle.has_reference
     ):  # only the subject itself draws the same numbers
         route = Route(trial.subject.invoke, trial.device.torch_device, None)
+    if sample.kind in ("small", "tiny") and route.dtype_for(sample.dtype).to_real() is not torch.float64:
+        return  # a bias would absorb the steps
     probe = _Probe(trial, route, trial.cotangents(forward))
     wanted = [index for index in trial.wanted if GRAD + sample.slots[index].name in forward.roots]
     try:
@@ -63,7 +66,8 @@ class _Slope:
     claimed: float  # by the gradients
     seen: float  # in the forward
     scale: float
-    noise: float
+    rounding: float
+    bend: float  # what a kink or a curve could add
     is_flat: bool = False  # both are 0 but for rounding, as for a bias that a norm removes
 
     @property
@@ -149,20 +153,28 @@ class _Probe:
             return True
         # Convict only where two steps agree on the gap, well above what rounding or a kink could make of it.
         for finer, slope in pairwise(slopes):
-            if abs(finer.gap - slope.gap) + slope.noise < 0.2 * abs(slope.gap):
+            # Steps that leap over a steep part see next to no slope, and ever less of it.
+            is_steady = abs(finer.seen - slope.seen) <= 0.5 * abs(slope.seen) + finer.rounding
+            if is_steady and abs(finer.gap - slope.gap) + slope.rounding + slope.bend < 0.2 * abs(slope.gap):
                 label = GRAD + self._trial.sample.slots[index].name
                 detail = f"its slope in a random direction is {slope.claimed:.6g}, not {slope.seen:.6g}"
                 error = abs(slope.gap) / max(abs(slope.seen), abs(slope.claimed))
                 self._trial.fail(
                     Kind.WRONG_VALUE, label, "differs from finite differences", detail, error=error
                 )
+                self._trial.hint(_HINT)
                 return False
         return False
 
     def _scaled_direction(self, index: int) -> Tensor:
         point = self._point[index]
         spread = float(_wide(point).std()) if point.numel() > 1 else float(_wide(point).abs().sum())
-        return self._direction(point) * min(spread or 1, 1)
+        direction = self._direction(point) * min(spread or 1, 1)
+        sample = self._trial.sample
+        if sample.slots[index].is_state and sample.context is not None:
+            fixed = sample.context.without_gradient(sample.slots[index].name)  # an embedding's padding row
+            return direction if fixed is None else direction.masked_fill(fixed, 0)
+        return direction
 
     def _slope(self, directions: Mapping[int, Tensor], step: float) -> _Slope:
         up, down = (
@@ -182,19 +194,19 @@ class _Probe:
         rise = bend = 0.0
         size = sum(float((self._gradients[i] * self._point[i]).norm()) for i in up)
         for label, cotangent in self._cotangents.items():
-            if not above[label].shape == below[label].shape == cotangent.shape:
-                return _Slope(math.nan, math.nan, 0, 0)
+            if any(label not in side or side[label].shape != cotangent.shape for side in (above, below)):
+                return _Slope(math.nan, math.nan, 0, 0, 0)
             rise += float((cotangent.conj() * (above[label] - below[label])).real.sum())
             bend += float((cotangent * (above[label] + below[label] - 2 * self._centre[label])).norm())
             size += float((cotangent * above[label]).norm())
         eps = max(2**-23, *(torch.finfo(self._point[i].dtype).eps for i in up))
         scale = max(float(terms.norm()), abs(rise))
-        claimed, seen, noise = (
-            value / (2 * step) for value in (float(terms.sum()), rise, 2 * eps * size + bend)
+        claimed, seen, rounding, bend = (
+            value / (2 * step) for value in (float(terms.sum()), rise, 2 * eps * size, bend)
         )
         # An output that is always 0, as a norm of one element is, has no size to measure rounding by.
         is_flat = scale <= 2**-22 * size or (not rise and abs(claimed) < 1e-9)
-        return _Slope(claimed, seen, scale / (2 * step), noise, is_flat)
+        return _Slope(claimed, seen, scale / (2 * step), rounding, bend, is_flat)
 
 
 def _wide(tensor: Tensor) -> Tensor:

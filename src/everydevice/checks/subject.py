@@ -18,6 +18,7 @@ Invoke = Callable[[Sample, Sequence[Tensor], torch.device, torch.dtype], Any]
 class Loosening:
     rtol: float = 0
     atol: float = 0
+    atol_in_eps: float = 0  # more, in units of the dtype's eps
 
 
 @dataclass(frozen=True)
@@ -89,6 +90,7 @@ class Subject:
     refusals: Callable[[torch.dtype, int], Iterable[Refusal]] | None = None
     claims: Callable[[str, torch.dtype], Claims | None] | None = None
     memory_format: bool = False
+    image_ranks: tuple[int, ...] = (4, 5)  # of a batch of the images that it takes
     autocast: tuple[torch.dtype, ...] = ()  # the cases' dtypes that get the check
     large: bool = False
     has_parameters: bool = False  # so an integer case has gradients too

@@ -4,7 +4,7 @@ from torch import Tensor
 
 from everydevice.checks import distribution, second_opinion, slopes
 from everydevice.checks.bench import NotApplicable
-from everydevice.checks.calls import differentiable_labels
+from everydevice.checks.calls import Values, as_array, differentiable_labels, differing
 from everydevice.checks.comparisons import expect
 from everydevice.checks.trial import Forward, Trial
 from everydevice.model.cases import Kind
@@ -21,6 +21,8 @@ def reference(trial: Trial) -> None:
         trial.log.informative = oracle.is_independent
         trial.log.notes["uninitialised: only metadata is compared"] = None
     elif not oracle.is_independent and not has_opinion:
+        if trial.subject.trusts_itself:  # there is nothing that its user could add
+            raise NotApplicable("it ran, but in this dtype the CPU's kernel has only itself to compare with")
         trial.log.left_out["with no other device, dtype or reference to compare with"] += 1
     elif trial.subject.is_random(trial.sample):
         trial.log.notes["random: only metadata and the distribution's moments are compared"] = None
@@ -40,19 +42,25 @@ def gradient(trial: Trial) -> None:
     forward = trial.forward()
     if not _reaches_outputs(trial, forward):
         return
-    _judge(trial, forward)
+    gradients = trial.backward(forward)
+    _judge(trial, forward, gradients)
     if sample.kind == "base" and len(trial.wanted) > 1:
+        judged = trial.bench.snapshot(gradients)
         # A backward may get its flags for the gradients that are needed mixed up.
         for index in trial.wanted[:8]:
             with trial.variant(None, f"only {sample.slots[index].name} requiring a gradient"):
-                _judge(trial, trial.forward(wanted=[index]))
+                forward = trial.forward(wanted=[index])
+                gradients = trial.backward(forward)
+                is_new = any((g is None) != (judged[label] is None) for label, g in gradients.items())
+                if is_new or differing(gradients, judged):
+                    _judge(trial, forward, gradients)
 
 
 def _reaches_outputs(trial: Trial, forward: Forward) -> bool:
     if differentiable_labels(forward.values):
         trial.bench.has_backward = True
         return True
-    if forward.values and all(isinstance(v, Tensor) and not v.numel() for v in forward.values.values()):
+    if _is_early_return(trial, forward):
         return False
     if not (
         trial.subject.differentiable
@@ -64,14 +72,24 @@ def _reaches_outputs(trial: Trial, forward: Forward) -> bool:
     return False
 
 
+def _is_early_return(trial: Trial, forward: Forward) -> bool:
+    """For an empty call, a kernel may give a constant without running."""
+    outputs = [value for value in forward.values.values() if isinstance(value, Tensor)]
+    if outputs and not any(output.numel() for output in outputs):
+        return True
+    return trial.sample.kind == "empty" and (
+        not any(root.numel() for root in forward.roots.values())
+        or not any(as_array(output).any() for output in outputs)
+    )
+
+
 def _has_one_on_the_cpu(trial: Trial) -> bool:
     if not trial.subject.trusts_itself or trial.device.name == "cpu":
         return False
     return bool(differentiable_labels(trial.on_the_cpu().forward().values))
 
 
-def _judge(trial: Trial, forward: Forward) -> None:
-    gradients = trial.backward(forward)
+def _judge(trial: Trial, forward: Forward, gradients: Values) -> None:
     oracle = trial.gradient_oracle(forward)
     was_informative = trial.log.informative
     expect(trial, gradients, oracle, dtypes=False)
