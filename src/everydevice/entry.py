@@ -26,6 +26,17 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         group.addoption(f"--ed-{name}", action=action, default=None, help=text, **placeholder)
 
 
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None]:
+    options = early_config.known_args_namespace
+    if not (options.ed_results or options.ed_workers or _is_configured(early_config)):
+        return (yield)
+    from everydevice.plugin.early import loading_conftests
+
+    with loading_conftests(early_config):
+        return (yield)
+
+
 def pytest_configure(config: pytest.Config) -> None:
     for mark in _MARKS:
         config.addinivalue_line("markers", mark)

@@ -28,7 +28,7 @@ def register(config: pytest.Config) -> None:
         raise UsageError(f"--ed-ledger: {path} does not exist. An empty file is an empty ledger.")
     finder = config.stash[_FINDER] = _Finder(config, load_ledger(path))
     config.pluginmanager.register(finder, "everydevice-expectations")
-    if finder.ledger.data and not config.pluginmanager.has_plugin("everydevice-heap"):
+    if finder.ledger.data:
         heap.register(config)  # more than pays for matching
     generated.register(config, finder.ledger.backends)
     known_summary.register(config)

@@ -9,10 +9,10 @@ import pytest
 from everydevice.backends.device import Device
 from everydevice.backends.running import RUNNING, Running
 from everydevice.backends.state import GlobalSettings
-from everydevice.plugin import fixtures_private
 from everydevice.plugin.cells import CELL, DEVICE
 from everydevice.plugin.leaks import LeakGuard
 from everydevice.plugin.seeding import Seeding
+from everydevice.runner import pytest_private
 
 
 def register(config: pytest.Config, accelerators: tuple[Device, ...]) -> None:
@@ -38,7 +38,7 @@ class _Lifecycle:
             # Only now is it known which of the machine's GPUs this process has.
             self._busy = item.stash[DEVICE] = cell.device.current()
             params["device"] = self._busy.torch_device
-        fixtures_private.supply(item, cell.arguments)
+        pytest_private.supply(item, cell.arguments)
         own: dict[str, Any] = {name: params[name] for name in cell.arguments}
         RUNNING.set(Running(own.get("device"), own.get("dtype")))
         self._seeding.start(item)
@@ -55,7 +55,7 @@ class _Lifecycle:
                 self._drain()
             raise
         self._drain()
-        if self._guard.changed() and not fixtures_private.may_clean_up(item):
+        if self._guard.changed() and not pytest_private.may_clean_up(item):
             self._guard.check()
 
     @pytest.hookimpl(wrapper=True, trylast=True)

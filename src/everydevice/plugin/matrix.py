@@ -11,10 +11,11 @@ import pytest
 from everydevice.errors import UsageError
 from everydevice.model.ids import CaseKey
 from everydevice.model.names import device_matches, expand_dtypes
-from everydevice.plugin import fixtures_private, heap, refusals
+from everydevice.plugin import heap, refusals
 from everydevice.plugin.cells import CELL, DEVICE, MARKS, Cell, Gap, cells_for, marked_axes
 from everydevice.plugin.selection import SELECTION, DeviceSelection
 from everydevice.plugin.stash import KEY, SETTINGS
+from everydevice.runner import pytest_private
 
 if TYPE_CHECKING:
     from everydevice.backends.device import Device
@@ -71,8 +72,7 @@ class _Matrix:
         self, metafunc: pytest.Metafunc, axes: dict[str, tuple[str, ...]], shared: list[str]
     ) -> None:
         self._selection.look(metafunc.module)
-        if not self._config.pluginmanager.has_plugin("everydevice-heap"):
-            heap.register(self._config)
+        heap.register(self._config)
         suite_mark = metafunc.definition.get_closest_marker("ed_suite")
         suite = suite_mark.args[0] if suite_mark else None
         cells = cells_for(axes, suite, self._selection, self._config.stash[SETTINGS])
@@ -94,7 +94,7 @@ class _Matrix:
         shared = []
         for argument in (name for name in MARKS if name in metafunc.fixturenames):
             marked = argument in axes
-            for fixture in fixtures_private.shared_fixtures_taking(metafunc, argument):
+            for fixture in pytest_private.shared_fixtures_taking(metafunc, argument):
                 if self._fed_by_matrix.setdefault((fixture, argument), marked) != marked:
                     raise UsageError(
                         f"the {fixture.scope}-scoped fixture {fixture.argname!r} takes {argument!r} from"
@@ -125,7 +125,7 @@ class _Matrix:
                 self._narrow(item, cell)
             if shared := self._sharing.get(test):
                 groups = {name: self._groups.setdefault(params[name], len(self._groups)) for name in shared}
-                fixtures_private.group(item, names, groups)
+                pytest_private.group(item, names, groups)
 
     def _narrow(self, item: pytest.Function, cell: Cell) -> None:
         """Apply `pytest.param(..., marks=ed.devices(...))`."""
