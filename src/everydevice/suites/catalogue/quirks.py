@@ -57,6 +57,7 @@ QUIRKS = (
     Quirk("bfloat16 half chalf round* fmod remainder __rmod__", "it is made of steps", has_slopes=False),
     Quirk("*ctc_loss nn.CTCLoss", "its gradient assumes a log_softmax before it", has_slopes=False),
     Quirk("*.subgradients_at_zero", "its samples lie on kinks", has_slopes=False),
+    Quirk("to_sparse", "the number of its elements depends on values", ("fake",)),
     Quirk("tensor_split", "its indices stay on the CPU", on_cpu=(1,)),
     Quirk(
         "cauchy exponential geometric log_normal normal.in_place uniform", "it fills its input", mutates=(0,)

@@ -93,7 +93,7 @@ def catalogue_suite(entry: Entry, *, full: bool, every_dtype: bool) -> Catalogue
         "refusals": refusals,
         "has_slopes": entry.has_slopes and all(quirk.has_slopes for quirk in quirks),
         "skipped": skipped,
-        "tolerance": {"": Loosening(atol_in_eps=q.near_zero) for q in quirks if q.near_zero},
+        "tolerance": {"": Loosening(atol_in_eps=sum(quirk.near_zero for quirk in quirks))},
         "image_ranks": next((quirk.image_ranks for quirk in quirks if quirk.image_ranks), (4, 5)),
         "widens": not any(quirk.own_dtype for quirk in quirks),
         "is_uninitialised": entry.is_uninitialised,
