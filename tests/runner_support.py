@@ -9,7 +9,7 @@ RESULTS = "--ed-results=results.jsonl"
 STARTS = ("fork", "spawn")
 
 
-def supervised(project, start, *args, workers=2, **kwargs):
+def supervised(project, start, *args, workers=1, **kwargs):
     return project.pytest(f"--ed-workers={workers}", f"--ed-start={start}", RESULTS, *args, **kwargs)
 
 

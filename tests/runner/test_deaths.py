@@ -75,7 +75,7 @@ DEADLY = """
 def deadly(module_project, start):
     module_project.write("test_deadly.py", DEADLY)
     options = ["-p", "timeout", "--ed-retries=0", "--junitxml=junit.xml"]
-    done = supervised(module_project, start, *options, env={"PYTHONUNBUFFERED": ""})
+    done = supervised(module_project, start, *options, workers=2, env={"PYTHONUNBUFFERED": ""})
     return done, module_project.cases(), module_project
 
 
@@ -144,7 +144,7 @@ def test_no_daemon_outlives_a_green_run(project, start):
                 time.sleep(0.01)
         """,
     )
-    assert supervised(project, start, workers=1).returncode == 0
+    assert supervised(project, start).returncode == 0
     eventually(lambda: not processes_in(project.root), seconds=20)
 
 
@@ -162,7 +162,7 @@ def test_a_hang_in_c_that_holds_the_gil(project, start):
         def test_after(): pass
         """,
     )
-    done = supervised(project, start, "--ed-timeout=2", "--ed-retries=0", workers=1)
+    done = supervised(project, start, "--ed-timeout=2", "--ed-retries=0")
     assert outcomes(project) == {
         "test_hangs": "timeout",
         "test_would_pass_once_woken": "timeout",
@@ -179,7 +179,7 @@ def test_crashes_during_collection_name_their_files(project, start):
     project.write("test_c.py", "import os; os._exit(0)")
     project.write("deep/conftest.py", "import os; os.abort()")
     project.write("deep/test_d.py", "def test_d(): pass")
-    done = supervised(project, start)
+    done = supervised(project, start, workers=2)
     assert outcomes(project) == {
         "deep": "error",
         "test_a.py": "error",
@@ -196,7 +196,7 @@ def test_a_hang_during_collection_names_its_file(project, start):
     project.write("conftest.py", "from everydevice.runner import pool; pool._CHORE_SECONDS = 5")
     project.write("test_a.py", "import ctypes; ctypes.PyDLL(None).sleep(600)")
     project.write("test_b.py", "def test_b(): pass")
-    done = supervised(project, start, "--ed-timeout=5", workers=1)
+    done = supervised(project, start, "--ed-timeout=5")
     assert outcomes(project) == {"test_a.py": "error", "test_b": "passed"}
     assert "Collecting test_a.py ran past the limit of 5 s" in done.output
 

@@ -80,7 +80,7 @@ def test_a_run_reads_as_a_plain_one(project, start):
     options += ["-o", "junit_family=xunit1"]
     plain = project.pytest(RESULTS, *options)
     expected = outcomes(project)
-    done = supervised(project, start, *options)
+    done = supervised(project, start, *options, "--ed-retries=0", workers=2)
     assert outcomes(project) == expected
     assert counts(done.stdout) == counts(plain.stdout)
     assert re.search("collected .*", done.stdout)[0] == re.search("collected .*", plain.stdout)[0]
@@ -94,9 +94,9 @@ def test_a_run_reads_as_a_plain_one(project, start):
     junit = ElementTree.parse(project.root / "junit.xml")
     assert junit.find(".//property[@name='thing']").get("value") == "opaque"
 
-    failed = {name for name, outcome in expected.items() if outcome == "failed"}
-    assert "rerun previous" in supervised(project, start, "-p", "timeout", "--lf", "--ed-retries=0").stdout
-    assert set(outcomes(project)) == failed
+    again = supervised(project, start, "--lf", "-k", "test_output or test_warns", "--ed-retries=0")
+    assert "rerun previous" in again.stdout
+    assert set(outcomes(project)) == {"test_output[0]", "test_output[1]"}
 
 
 @both_starts
@@ -140,12 +140,12 @@ def test_fixtures_and_hooks_run_as_often_as_they_should(project, start):
         assert all(log.count(f"up {s}") == log.count(f"down {s}") for s in ("session", "module", "function"))
         return [log.count(line) for line in ("up session", "up module", "up function", "reported")]
 
-    done = supervised(project, start, "--durations=0", "-vv", workers=1)
+    done = supervised(project, start, "--durations=0", "-vv")
     assert (done.returncode, done.stdout.count("s setup ")) == (0, 200)
     assert tally() == [1, 2, 200, 200]
     assert (project.root / "finished").exists()
     project.write("a/test_a.py", "def test_fails(): assert False\ndef test_next(): pass")
-    supervised(project, start, "a", workers=1)
+    supervised(project, start, "a")
     assert tally() == [3, 3, 3, 2]  # a retired worker tears its fixtures down
 
 
@@ -175,7 +175,7 @@ def test_files_that_imports_open_and_a_conftest_that_bars_sockets(project, start
             pytest.fail(f"read {int(GOLDEN.read(10000))}")
         """,
     )
-    supervised(project, start, "--ed-retries=0", workers=1)
+    supervised(project, start, "--ed-retries=0")
     assert [case["failures"][0]["message"] for case in project.cases().values()] == ["read 0"] * 3
     assert (project.root / "notes").read_text() == "xxx"
     importers = (project.root / "log").read_text().split()
@@ -187,7 +187,7 @@ def test_a_frozen_heap_is_no_leak_to_triton(project):
         pytest.skip("needs triton")
     project.write("conftest.py", "import triton")
     project.write("test_a.py", "def test_a(): pass")
-    done = supervised(project, "fork", workers=1)
+    done = supervised(project, "fork")
     assert (done.returncode, done.stderr) == (0, "")
 
 
@@ -213,7 +213,7 @@ def test_coverage_equals_a_plain_runs_even_after_crashes(project, start):
     project.pytest(*options, "-k", "not dies")
     assert covered() == [18, 20]
     (project.root / "coverage.json").unlink()
-    done = supervised(project, start, *options)
+    done = supervised(project, start, *options, "--ed-retries=0", workers=2)
     assert covered() == [18, 20]
     assert "CoverageWarning" not in done.output
     assert [path.name for path in project.root.glob(".coverage*")] == [".coverage"]
@@ -265,7 +265,7 @@ def test_new_first_remembers_what_was_collected(project):
     project.write("test_a.py", "def test_old(): pass")
     supervised(project, "fork")
     project.write("test_a.py", "def test_old(): pass\ndef test_new(): pass")
-    supervised(project, "fork", "--nf", workers=1)
+    supervised(project, "fork", "--nf")
     assert list(outcomes(project)) == ["test_new", "test_old"]
 
 

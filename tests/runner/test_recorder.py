@@ -57,6 +57,7 @@ EVERYTHING = """
 """
 WAYS = {"plain": [], "xdist": ["-p", "xdist", "-n2"]}
 WAYS |= {start: ["--ed-workers=2", f"--ed-start={start}"] for start in ("fork", "spawn")}
+WAYS["spawn"].append("--ed-retries=0")  # each costs an interpreter, and fork shows how they fold
 
 
 @pytest.mark.parametrize("way", WAYS)

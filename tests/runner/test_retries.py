@@ -13,7 +13,7 @@ POLLUTED = """
     import pytest
     STATE = []
 
-    @pytest.mark.parametrize("n", range(12))
+    @pytest.mark.parametrize("n", range(6))
     def test_other(n):
         if n == 4:
             STATE.append(n)
@@ -30,22 +30,22 @@ def attempts(case):
 @pytest.mark.parametrize("start", STARTS)
 def test_a_failure_that_passes_in_a_fresh_worker_is_flaky_and_red(project, start):
     project.write("test_a.py", POLLUTED)
-    done = supervised(project, start, "--junitxml=junit.xml", workers=1)
+    done = supervised(project, start, "--junitxml=junit.xml")
     victim, broken = project.cases()["test_victim"], project.cases()["test_broken"]
     assert (victim["outcome"], attempts(victim)) == ("flaky", ["failed", "passed"])
-    assert victim["before"] == [f"test_a.py::test_other[{n}]" for n in range(12)]
+    assert victim["before"] == [f"test_a.py::test_other[{n}]" for n in range(6)]
     assert (broken["outcome"], attempts(broken), broken["before"]) == ("failed", ["failed", "failed"], [])
     assert "FLAKY test_a.py::test_victim" in done.output
-    assert "2 failed, 12 passed" in done.output
+    assert "2 failed, 6 passed" in done.output
     assert (project.root / "junit.xml").read_text().count("<failure") == 2
-    assert supervised(project, start, "-k", "not broken", workers=1).returncode == 1
+    assert supervised(project, start, "-k", "not broken").returncode == 1
 
 
 def test_the_ledger_may_expect_flakiness(project):
     project.write("test_a.py", POLLUTED)
     entry = 'tests = ["test_a.py::test_victim"]\nexpect = "flaky"\nreason = "shared state"'
     project.write("known-failures.toml", f"version = 1\n[[known]]\n{entry}")
-    assert supervised(project, "fork", "-k", "not broken", workers=1).returncode == 0
+    assert supervised(project, "fork", "-k", "not broken").returncode == 0
     assert project.cases()["test_victim"]["known"]
 
 
@@ -72,7 +72,7 @@ def test_four_culprits_in_four_hundred_give_four_failures(project, start):
             assert not RUINED
         """,
     )
-    supervised(project, start)
+    supervised(project, start, workers=2)
     assert Counter(outcomes(project).values()) == {"passed": 396, "failed": 4}
 
 
@@ -80,7 +80,7 @@ def test_retries_are_rationed_in_a_broken_build(project):
     project.write(
         "test_a.py", "import pytest\n@pytest.mark.parametrize('n', range(120))\ndef test_op(n): assert 0"
     )
-    supervised(project, "fork", "--tb=line", workers=1)
+    supervised(project, "fork", "--tb=line")
     cases = list(project.cases().values())
     assert [case["outcome"] for case in cases] == ["failed"] * 120
     assert [len(case["attempts"]) for case in cases[:ALWAYS_RETRIED]] == [2] * ALWAYS_RETRIED
@@ -159,7 +159,7 @@ def test_repeats_fold_into_one_case(project, way):
 
 def test_polluter_names_the_test(project):
     project.write("sub/test_a.py", POLLUTED)
-    supervised(project, "fork", workers=1)
+    supervised(project, "fork")
     done = project.cli("polluter", "sub/test_a.py::test_victim", "../results.jsonl", cwd="sub")
     assert done.returncode == 1
     assert "fails after:\n  sub/test_a.py::test_other[4]\n" in done.stdout

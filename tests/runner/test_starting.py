@@ -22,7 +22,7 @@ def test_fork_is_chosen_after_openmp_has_run(project):
     used = "\n    import torch\n    torch.set_num_threads(2)\n    torch.ones(1 << 18).exp()\n"
     project.write("conftest.py", used)
     project.write("test_a.py", used + PARALLEL)
-    done = supervised(project, "auto", "--ed-timeout=60")
+    done = supervised(project, "auto", "--ed-timeout=60", workers=2)
     assert "started by fork, which is safe here" in done.stdout
     assert outcomes(project) == {"test_parallel": "passed"}
 
@@ -65,7 +65,7 @@ def test_spawn_is_chosen_where_fork_is_unsafe(project, reason):
         def test_imported_here(): assert IMPORTER == os.getpid()
         """,
     )
-    done = supervised(project, "auto", workers=1)
+    done = supervised(project, "auto")
     assert f"started by spawn, because {reason}" in done.stdout
     assert outcomes(project) == {"test_imported_here": "passed"}
 
@@ -82,7 +82,7 @@ def test_the_loss_of_the_warm_process_loses_no_test(project):
         def test_after(): pass
         """,
     )
-    supervised(project, "fork", workers=1)
+    supervised(project, "fork")
     assert outcomes(project) == {"test_kills_it": "crashed", "test_after": "passed"}
 
 
@@ -100,7 +100,7 @@ def test_spawned_workers_agree_on_sets_and_report_ids_that_differ(project):
         def test_unstable(pid): pass
         """,
     )
-    done = supervised(project, "spawn", workers=1)
+    done = supervised(project, "spawn")
     assert list(outcomes(project).values()) == ["failed", "passed", "error"]
     assert "test ids must be the same in every process" in done.stdout
 
@@ -118,7 +118,7 @@ def test_a_spawned_worker_imports_torch_as_the_tests_prepare_it(project):
         def test_first(): assert FIRST
         """,
     )
-    supervised(project, "spawn", "--ed-retries=0", workers=1)
+    supervised(project, "spawn", "--ed-retries=0")
     assert outcomes(project) == {"test_dies": "crashed", "test_first": "passed"}
 
 
@@ -160,7 +160,7 @@ def test_a_ruined_device_is_found_after_an_expected_failure(project, start):
             torch.sim.synchronize()
         """,
     )
-    done = supervised(project, start, "--ed-device=sim", workers=1)
+    done = supervised(project, start, "--ed-device=sim")
     assert (done.returncode, Counter(outcomes(project).values())) == (0, {"passed": 7, "failed": 3}), (
         done.output
     )
@@ -234,7 +234,7 @@ def test_slow_tests_behind_quick_ones_are_shared(project):
                 time.sleep(0.01)
         """,
     )
-    supervised(project, "fork", "--ed-timeout=60", "--ed-retries=0")
+    supervised(project, "fork", "--ed-timeout=60", "--ed-retries=0", workers=2)
     assert Counter(outcomes(project).values()) == {"passed": 600}
 
 
