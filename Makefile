@@ -1,6 +1,9 @@
 PYTHON ?= python3
 TORCH ?= 2.13.0
 
+# Tests and benchmarks start many interpreters, each of which would compile the package again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test lint bench compat
 
 .venv/installed: pyproject.toml

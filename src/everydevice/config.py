@@ -100,8 +100,10 @@ def _parsed(key: str, value: Any, folder: Path) -> Any:
         return str(folder / Path(value).expanduser())
     if key == "durations":
         return [str(folder / name) for name in ([value] if isinstance(value, str) else value)]
-    if key == "workers" and str(value).isdigit():
-        return int(value)
+    if key == "workers":
+        if not re.fullmatch(r"\d+|auto", str(value).lower()):
+            raise UsageError("write a number, or auto")
+        return int(value) if str(value).isdigit() else "auto"
     if key == "shard":
         match = re.fullmatch(r"\s*(\d+)\s*/\s*(\d+)\s*", str(value))
         if not match or not 1 <= int(match[1]) <= int(match[2]):
