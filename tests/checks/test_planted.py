@@ -1,4 +1,5 @@
 import pytest
+from planted import declarations, gradients, layouts, memory, numbers, sizes, state  # noqa: F401
 from planted_kernels import PAIRS
 from suite_support import failures, reports
 

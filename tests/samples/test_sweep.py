@@ -9,6 +9,7 @@ from suite_support import failures, reports
 import everydevice as ed
 from everydevice.samples import budget
 from everydevice.samples.recipes import Recipe
+from everydevice.samples.values import DISTRIBUTIONS, Draw, drawn
 
 
 def seen(inputs, **keywords):
@@ -60,6 +61,15 @@ def test_default_values_vary_and_their_squares_stay_finite(dtype):
     ):
         assert any(map(has, tensors))
     assert all(x.square().nansum().isfinite() for x in tensors)
+
+
+def test_only_extreme_values_hold_an_exact_zero():
+    def draw():
+        return Draw((2**20,), torch.float16, None, None, 0, torch.Generator().manual_seed(0))
+
+    assert not DISTRIBUTIONS["small"].floats(draw()).half().all()
+    assert drawn("small", draw()).all()
+    assert not drawn("zeros", draw()).all()
 
 
 def test_the_dtypes_limits_need_extremes():

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from everydevice.checks.calls import (
+    GRAD,
     Values,
     as_array,
     as_tensor,
@@ -34,6 +35,8 @@ from everydevice.model.cases import Kind
 from everydevice.samples.layouts import changed_elements
 
 _LARGE = 5000
+_ILL_CONDITIONED = ("far", "far_negative", "large", "huge", "uneven", "outlier")
+_NO_BASELINE = "no reference: some 16-bit results are far from the float64 ones, and were not judged"
 
 
 def expect(trial: Trial, values: Values, oracle: Oracle, *, dtypes: bool = True) -> None:
@@ -51,7 +54,25 @@ def expect(trial: Trial, values: Values, oracle: Oracle, *, dtypes: bool = True)
             and not trial.subject.is_random(trial.sample)
             and not trial.subject.is_uninitialised
         ):
-            _take(trial, _judge(trial, label, host[label], oracle))
+            is_doubtful = _needs_a_reference(trial, label, oracle)
+            outcome = _judge(trial, label, host[label], oracle, hasty=is_doubtful)
+            if is_doubtful and isinstance(outcome, Difference) and (outcome.failure.error or 0) < UNBOUNDED:
+                trial.log.notes[_NO_BASELINE] = None
+                trial.log.left_out["whose 16-bit error only a reference could judge"] += 1
+            else:
+                _take(trial, outcome)
+
+
+def _needs_a_reference(trial: Trial, label: str, oracle: Oracle) -> bool:
+    """In 16 bits, rounding inside a right model picks other maxima, and saturates a softmax otherwise."""
+    sample = trial.sample
+    return (
+        trial.subject.is_users_module
+        and sample.dtype.itemsize == 2
+        and not oracle.has_reference
+        and oracle.route.device == trial.device.torch_device
+        and (sample.kind != "base" if label.startswith(GRAD) else sample.kind in _ILL_CONDITIONED)
+    )
 
 
 def _metadata(trial: Trial, label: str, value: Tensor, oracle: Oracle, dtypes: bool) -> Iterator[Difference]:
@@ -142,7 +163,7 @@ def _settle(
                 break
 
 
-def _judge(trial: Trial, label: str, value: Any, oracle: Oracle) -> Difference | bool:
+def _judge(trial: Trial, label: str, value: Any, oracle: Oracle, *, hasty: bool = False) -> Difference | bool:
     # A large sample is slow to rule out noise on, and adds little once its kind has failed.
     is_repeat = (
         label,
@@ -150,7 +171,7 @@ def _judge(trial: Trial, label: str, value: Any, oracle: Oracle) -> Difference |
     ) in trial.log.failed and trial.sample.elements > _LARGE
     if trial.subject.trusts_itself and trial.device.is_accelerator and _is_the_cpus(label, value, oracle):
         return bool(as_array(value).any())
-    return judge_value(label, value, trial.sample, trial.subject, oracle, 2 if is_repeat else None)
+    return judge_value(label, value, trial.sample, trial.subject, oracle, 2 if hasty or is_repeat else None)
 
 
 def _is_the_cpus(label: str, value: Any, oracle: Oracle) -> bool:

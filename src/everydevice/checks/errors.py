@@ -19,7 +19,7 @@ from everydevice.samples.sample import Breadth, LeftOut, Sample
 # Warnings that are given once in a process, or that are about the CPU's kernel and not the call.
 _NOT_ABOUT_THE_CALL = re.compile(r"deprecat|only appear once|in beta|experimental", re.IGNORECASE)
 # The call got past every check of its arguments, and broke further in. No other device need copy that.
-_NO_REFUSAL = re.compile(r"INTERNAL ASSERT FAILED|\bMKL\b|could not create a")
+_NO_REFUSAL = re.compile(r"INTERNAL ASSERT FAILED|\bMKL\b")
 
 
 def samples(bench: Bench) -> Iterator[Sample | LeftOut]:

@@ -35,8 +35,8 @@ def _on_raising(group: Sequence[Finding]) -> Iterator[str]:
         )
         if sizes := ", ".join(f"{name!r}: ed.size(min=1)" for name in names):
             yield f"if it is not meant for empty tensors, declare sizes={{{sizes}}}."
-    elif "size" in kinds and "base" not in kinds and len(kinds - {"size", "empty"}) <= 4:
-        yield "if it is not meant for such sizes, limit them in `sizes`, with ed.size(min=, max=, multiple_of=)."
+    elif "size" in kinds and "base" not in kinds:
+        yield "if it is not meant for such sizes, limit them in `sizes`, as with ed.size(max=4096)."
     elif kinds <= DISTRIBUTIONS.keys():
         yield (
             "if it is not meant for such values, bound them with t(..., low=, high=), "

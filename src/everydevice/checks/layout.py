@@ -1,6 +1,6 @@
 """`layout`: the same values in another layout give the same result."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 from torch import Tensor
 
@@ -11,8 +11,9 @@ from everydevice.checks.judging import standard_for
 from everydevice.checks.trial import Forward, Trial
 from everydevice.compare.rule import judge
 from everydevice.model.cases import Kind
-from everydevice.samples.layouts import CPU_SCALAR, OFFSET, Placed, is_expanded, lay_out
+from everydevice.samples.layouts import CPU_SCALAR, OFFSET, Layout, Placed, is_expanded, lay_out
 
+_MOST_ALONE = 3
 _PLAIN = "the contiguous call"
 _HINT = "if the kernel is not meant for some layouts, list those it is for, as in layouts=['contiguous']."
 
@@ -86,8 +87,9 @@ def _cpu_scalars(trial: Trial) -> None:
 def _output_gradients(trial: Trial) -> None:
     """Autograd picks these layouts, so no kernel may refuse one."""
     cotangents = trial.cotangents(trial.forward())
-    for each, labels in laid_out_results(trial, cotangents):
-        with trial.variant(each.name, f"the output's gradient in layout {each.name!r}"):
+    for each, labels in _alone_and_together(laid_out_results(trial, cotangents)):
+        whose = "the output's gradient" if len(cotangents) == 1 else f"the gradient of {' and '.join(labels)}"
+        with trial.variant(each.name, f"{whose} in layout {each.name!r}"):
             held = cotangents | {label: each.holdable(cotangents[label]) for label in labels}
             baseline = trial.plain_gradients
             if each.repeats or baseline is None:
@@ -101,6 +103,12 @@ def _output_gradients(trial: Trial) -> None:
             agree(
                 trial, trial.backward(forward, given), baseline, "a contiguous output gradient", forward, held
             )
+
+
+def _alone_and_together(found: Iterator[tuple[Layout, list[str]]]) -> Iterator[tuple[Layout, list[str]]]:
+    for each, labels in found:
+        yield from ((each, [label]) for label in labels[:_MOST_ALONE] if len(labels) > 1)
+        yield each, labels
 
 
 def report_stray_writes(trial: Trial, placed: Mapping[str, Placed]) -> None:

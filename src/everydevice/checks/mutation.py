@@ -6,15 +6,23 @@ from itertools import combinations
 import torch
 from torch import Tensor
 
+from everydevice.checks.bench import SubjectRaised
 from everydevice.checks.calls import AFTER, Values, on_host
 from everydevice.checks.trial import Trial
 from everydevice.model.cases import Kind
 from everydevice.samples.layouts import changed_elements
 from everydevice.samples.nest import leaves
+from everydevice.samples.values import DISTRIBUTIONS
 
 
 def mutation(trial: Trial) -> None:
-    trial.plain  # noqa: B018
+    try:
+        trial.plain  # noqa: B018
+    except SubjectRaised:
+        if trial.sample.kind not in DISTRIBUTIONS:
+            raise
+        trial.log.left_out["on whose values it fails, which is for `reference` to report"] += 1
+        return
     tensors = trial.place()
     geometry = [_geometry(tensor) for tensor in tensors]
     values = trial.call(tensors)

@@ -52,6 +52,8 @@ def _out_form(trial: Trial, plain: Values) -> bool:
     except SubjectRaised as error:
         if isinstance(error.__cause__, TypeError | RuntimeError) and _NO_OUT.search(str(error.__cause__)):
             return False
+        if isinstance(error.__cause__, TypeError) and trial.subject.trusts_itself:
+            return False  # torch found no overload, before it asked any device
     for layout in _target_layouts(trial, plain):
         refusable = layout.name not in trial.subject.layouts or layout.conj or layout.neg
         with trial.variant(_kind(layout), f"out= in layout {layout.name!r}", may_refuse=refusable):

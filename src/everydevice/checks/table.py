@@ -41,10 +41,11 @@ class Check:
 
     def choose(self, bench: Bench, only: str | None) -> Iterable[Sample | LeftOut]:
         if self.own_samples is None:
-            # Each layout of each shape is a compilation of its own.
-            breadth = (
-                Breadth.BASE if bench.subject.is_compiled and self.breadth is Breadth.CORE else self.breadth
-            )
+            breadth = self.breadth
+            if bench.subject.is_compiled and breadth in (Breadth.CORE, Breadth.VARIED):
+                breadth = Breadth.BASE  # each layout of each shape is a compilation of its own
+            elif bench.subject.trusts_itself and breadth is Breadth.VARIED:
+                breadth = Breadth.CORE  # a catalogue chooses its own values
             return bench.source.samples(breadth) if only is None else [bench.source.named(only)]
         samples = self.own_samples(bench)
         if only is None:
@@ -73,7 +74,7 @@ CHECKS = {
     ),
     "layout": Check(layout.layout, Breadth.CORE, _has_memory, effort=20),
     "memory": Check(memory.memory, Breadth.TAILS, _has_memory, effort=10, compiles=False),
-    "mutation": Check(mutation.mutation, Breadth.CORE, _has_values),
+    "mutation": Check(mutation.mutation, Breadth.VARIED, _has_values),
     "repeat": Check(repeat.repeat, Breadth.FRESH, _has_values, effort=10, shrinks=False),
     "out": Check(
         out.out,

@@ -1,13 +1,18 @@
 """`reference` and `gradient`: the results are the reference's."""
 
+from collections.abc import Mapping
+
+import torch
 from torch import Tensor
 
 from everydevice.checks import distribution, second_opinion, slopes
 from everydevice.checks.bench import NotApplicable
 from everydevice.checks.calls import Values, as_array, differentiable_labels, differing
-from everydevice.checks.comparisons import expect
+from everydevice.checks.comparisons import agree, expect
 from everydevice.checks.trial import Forward, Trial
 from everydevice.model.cases import Kind
+
+_MOST_ALONE = 8
 
 
 def reference(trial: Trial) -> None:
@@ -44,16 +49,34 @@ def gradient(trial: Trial) -> None:
         return
     gradients = trial.backward(forward)
     _judge(trial, forward, gradients)
-    if sample.kind == "base" and len(trial.wanted) > 1:
-        judged = trial.bench.snapshot(gradients)
-        # A backward may get its flags for the gradients that are needed mixed up.
-        for index in trial.wanted[:8]:
-            with trial.variant(None, f"only {sample.slots[index].name} requiring a gradient"):
-                forward = trial.forward(wanted=[index])
-                gradients = trial.backward(forward)
-                is_new = any((g is None) != (judged[label] is None) for label, g in gradients.items())
-                if is_new or differing(gradients, judged):
-                    _judge(trial, forward, gradients)
+    if sample.kind == "base":
+        if len(trial.wanted) > 1:
+            _each_input_alone(trial, trial.bench.snapshot(gradients))
+        if not (trial.log.findings or trial.subject.trusts_itself or trial.subject.is_random(sample)):
+            _each_output_alone(trial, trial.cotangents(forward))
+
+
+def _each_input_alone(trial: Trial, judged: Values) -> None:
+    """A backward may get its flags for the gradients that are needed mixed up."""
+    for index in trial.wanted[:_MOST_ALONE]:
+        with trial.variant(None, f"only {trial.sample.slots[index].name} requiring a gradient"):
+            forward = trial.forward(wanted=[index])
+            gradients = trial.backward(forward)
+            is_new = any((g is None) != (judged[label] is None) for label, g in gradients.items())
+            if is_new or differing(gradients, judged):
+                _judge(trial, forward, gradients)
+
+
+def _each_output_alone(trial: Trial, cotangents: Mapping[str, Tensor]) -> None:
+    """A backward may be handed None for an output that the loss does not use."""
+    for label in list(cotangents)[:_MOST_ALONE] if len(cotangents) > 1 else ():
+        with trial.variant(None, f"a gradient for {label} only"):
+            zeros = {k: g if k == label else torch.zeros_like(g) for k, g in cotangents.items()}
+            forward = trial.forward()
+            due = trial.bench.snapshot(trial.backward(forward, trial.placed_cotangents(forward, zeros)))
+            forward = trial.forward()
+            found = trial.backward(forward, trial.placed_cotangents(forward, {label: cotangents[label]}))
+            agree(trial, found, due, "a backward given zeros for the others", forward, zeros)
 
 
 def _reaches_outputs(trial: Trial, forward: Forward) -> bool:

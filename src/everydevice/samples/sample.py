@@ -91,6 +91,7 @@ class Breadth(Enum):
     ALL = auto()
     TAILS = auto()  # sizes that end a block early
     CORE = auto()  # a few shapes, for checks that try each in many ways
+    VARIED = auto()  # those, and a few other values
     FRESH = auto()  # shapes that no other check uses, so that the first call at that shape is seen
     DOUBTFUL = auto()  # calls that may be invalid
     BASE = auto()

@@ -19,8 +19,17 @@ from everydevice.samples.values import DISTRIBUTIONS, EXTREME, NAN_TURNS, ORDINA
 _KEPT_ELEMENTS = (
     20_000  # smaller samples are kept, with their reference results, for the suite's other checks
 )
-# Long sizes are also tried with these values: sums of one sign, and tails that a padding of 0 would spoil.
-_LONG_VALUES = {257: ("negative",), 1025: ("shifted",), 5000: ("positive", "negative"), 66001: ("positive",)}
+# Long sizes are also tried with these values: tails that a padding of 0 would spoil, what one block must
+# hand on to the next, and sums of one sign.
+_LONG_VALUES = {
+    257: ("negative",),
+    1025: ("shifted",),
+    2049: ("outlier", "nan", "lowest", "minus_inf"),
+    5000: ("positive", "negative"),
+    66001: ("positive",),
+}
+_TEMPTING_VALUES = ("negative", "large", "nan", "zeros", "inf")  # which a kernel may clean up in place
+_SEVERAL_BLOCKS = 1030
 # Samples with more elements than these are slow, so their sizes are taken in larger steps, with plain values.
 _DEAR_ELEMENTS, _DEAR_STEP, _PLAIN_ELEMENTS = 1_000_000, 3, 2_000_000
 INDICES = "indices"  # in the memo of a resized sample: which tensors index its grown size
@@ -242,9 +251,12 @@ class _Variant:
                 yield from self._if_affordable(
                     base.resized({n: sizes.nearest(n, s) for n, s in wanted.items()})
                 )
-        wanted_sizes = {Breadth.ALL: SWEEP, Breadth.TAILS: TAILS, Breadth.CORE: (1, 130)}
-        if breadth in wanted_sizes:
-            yield from self._grown(wanted_sizes[breadth])
+        if breadth is Breadth.VARIED:
+            yield from (replace(base, values=v) for v in self._distributions() if v in _TEMPTING_VALUES)
+        if breadth in (Breadth.CORE, Breadth.VARIED):
+            yield from self._grown((1, 130), innermost=(_SEVERAL_BLOCKS,))
+        elif breadth in (Breadth.ALL, Breadth.TAILS):
+            yield from self._grown(SWEEP if breadth is Breadth.ALL else TAILS)
 
     def _distributions(self) -> Iterator[str]:
         dtype = self._builder.dtype
@@ -271,7 +283,7 @@ class _Variant:
         else:
             yield recipe
 
-    def _grown(self, wanted: Sequence[int]) -> Iterator[Recipe | LeftOut]:
+    def _grown(self, wanted: Sequence[int], innermost: Sequence[int] = ()) -> Iterator[Recipe | LeftOut]:
         base = self.base
         for name in self.sizes.names:
             growth = Growth(
@@ -281,7 +293,8 @@ class _Variant:
                 growth.ran(base.sizes[name], self._scout.seconds_spent)
             refusal, next_size = None, 0
             also = dict(_LONG_VALUES) if wanted is SWEEP and self.base.values == "normal" else {}
-            sizes = self.sizes.swept(name, wanted, self.multiple)
+            own = (*wanted, *innermost) if innermost and name == self.sizes.innermost else wanted
+            sizes = self.sizes.swept(name, own, self.multiple)
             for size in sizes:
                 if size < min(next_size, sizes[-1]) and not self.sizes.is_listed(name):
                     continue
@@ -295,10 +308,9 @@ class _Variant:
                 growth.ran(size, self._scout.seconds_spent)
                 elements = self._elements.get(recipe.name, 0)
                 next_size = _DEAR_STEP * size if elements > _DEAR_ELEMENTS else 0
-                for values in dict.fromkeys(
-                    v for start in list(also) if size >= start for v in also.pop(start)
-                ):
-                    if elements <= _PLAIN_ELEMENTS and DISTRIBUTIONS[values].suits(self._builder.dtype):
+                reached = [start for start in also if size >= start or LONG < size == sizes[-1]]
+                for values in dict.fromkeys(v for start in reached for v in also.pop(start)):
+                    if elements <= _PLAIN_ELEMENTS and values in self._distributions():
                         yield replace(recipe, values=values)
 
     def _at(self, name: str, size: int) -> Recipe:

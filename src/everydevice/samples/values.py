@@ -7,6 +7,8 @@ from dataclasses import dataclass
 import torch
 from torch import Generator, Tensor
 
+_LONG_ROW = 256
+
 
 @dataclass(frozen=True)
 class Draw:
@@ -43,7 +45,10 @@ class Draw:
         return torch.randint(low, high, self.shape, generator=self.generator, device="cpu")
 
     def somewhere(self) -> int:
-        return int(torch.randint(self.count, (), generator=self.generator, device="cpu"))
+        """A flat index. In a long row it is late, so that a kernel's first block does not meet it."""
+        index = int(torch.randint(self.count, (), generator=self.generator, device="cpu"))
+        row = self.shape[-1] if self.shape else 1
+        return index if row <= _LONG_ROW else index // row * row + row - 1 - index % (row // 4)
 
 
 @dataclass(frozen=True)
@@ -213,8 +218,14 @@ def drawn(name: str, draw: Draw) -> Tensor:
         parts = [_floats(name, distribution, draw), _floats("normal", distribution, draw)]
         return torch.view_as_complex(torch.stack(parts, -1))
     if draw.dtype.is_floating_point:
-        return _floats(name, distribution, draw)
+        values = _floats(name, distribution, draw)
+        return _without_zeros(values) if name in ORDINARY and draw.dtype.itemsize > 1 else values
     return _integers(name, distribution, draw)
+
+
+def _without_zeros(values: Tensor) -> Tensor:
+    """No jitter moves a 0, where right kernels may differ in slope. A neighbour's value is within bounds."""
+    return values if values.all() else torch.where(values == 0, values.roll(1), values)
 
 
 def _floats(name: str, distribution: Distribution, draw: Draw) -> Tensor:

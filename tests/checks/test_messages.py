@@ -1,0 +1,94 @@
+"""A failure says what went wrong and where, and what to declare if it is meant."""
+
+import re
+
+import pytest
+import torch
+from suite_support import failures, reports
+from torch import nn
+
+import everydevice as ed
+
+
+def told(op, check="reference", **keywords):
+    keywords = {"sizes": {"n": ed.size(max=300)}} | keywords
+    suite = ed.op_suite(op, lambda t: (t("n"),), reference=lambda x: x + x, **keywords)
+    return failures(reports(suite, checks=[check]))
+
+
+def refusing(is_refused):
+    def op(x):
+        if is_refused(x):
+            raise RuntimeError(f"cannot take {len(x)} elements")
+        return x * 2
+
+    return op
+
+
+@pytest.mark.parametrize(
+    ("is_refused", "hint"),
+    [
+        (lambda x: not len(x), "sizes={'n': ed.size(min=1)}"),
+        (lambda x: len(x) > 100, "such sizes, limit them in `sizes`"),
+        (lambda x: x.isnan().any(), "ed.skip(samples=['nan'], reason=...)"),
+    ],
+)
+def test_a_refusal_is_told_how_to_declare_it(is_refused, hint):
+    (found,) = re.findall("hint: .*", told(refusing(is_refused)))
+    assert hint in found
+
+
+def test_an_op_that_always_raises_gets_no_hint():
+    assert "hint" not in told(refusing(lambda x: True))
+
+
+def test_raising_on_some_values_is_reported_once():
+    assert not told(refusing(lambda x: x.isnan().any()), "mutation")
+
+
+def test_the_tolerance_that_a_slight_error_is_offered_is_enough():
+    def approximate(x):
+        return x * 2.0001
+
+    assert "tolerance={'output': 0.0001}" in told(approximate)
+    assert not told(approximate, tolerance={"output": 0.0001})
+    assert "tolerance" not in told(lambda x: x * 2.1)
+
+
+def test_two_errors_of_one_type_are_both_shown():
+    text = told(lambda x: refusing(lambda x: len(x) > 100)(x.view(len(x), -1)[:, 0]))
+    assert re.search(r"cannot take \d+ elements", text)
+    assert "cannot reshape tensor of 0 elements" in text
+
+
+def test_frames_that_only_pass_a_call_on_are_left_out():
+    class Broken(nn.Module):
+        def forward(self, x):
+            raise RuntimeError("broken")
+
+    text = told(nn.Sequential(Broken()).forward)
+    assert "in forward" in text
+    assert "module.py" not in text
+
+
+def test_a_change_by_the_forward_is_told_from_one_by_the_backward():
+    def op(x):
+        result = x * 2
+        if x.requires_grad:
+            x.data.zero_()
+        return result
+
+    assert "was changed by the call, when inputs require gradients" in told(op, "mutation")
+
+
+def test_16_bit_errors_that_only_a_reference_could_judge_are_counted_and_no_failure():
+    suite = ed.module_suite(
+        lambda: nn.MultiheadAttention(8, 2, batch_first=True),
+        lambda t: (t(5, 37, 8),) * 3,
+        dtypes=torch.bfloat16,
+        modes="eval",
+    )
+    (report,) = reports(suite, checks=["reference"]).values()
+    assert not report.findings
+    assert report.informative
+    assert report.left_out["whose 16-bit error only a reference could judge"]
