@@ -107,9 +107,9 @@ def _op_examples(info: Any, dtype: torch.dtype) -> Iterator[Example]:
     has_gradient = dtype in info.supported_backward_dtypes("cpu") or dtype in info.supported_backward_dtypes(
         "cuda"
     )
-    numpy = (
-        None if info.ref is None or any(_exceptions(info, _NUMPY_TESTS, dtype)) else partial(_by_numpy, info)
-    )
+    # Every binary op skips the general test, for one of its own.
+    tests = _NUMPY_TESTS[1:] if type(info).__name__ == "BinaryUfuncInfo" else _NUMPY_TESTS
+    numpy = None if info.ref is None or any(_exceptions(info, tests, dtype)) else partial(_by_numpy, info)
     for sample in info.sample_inputs_func(info, "cpu", dtype, has_gradient):
         yield Example(_call(sample), sample.output_process_fn_grad, numpy)
 
