@@ -78,9 +78,9 @@ def test_full_takes_the_samples_that_the_quick_profile_counts_as_left_out(stock,
 
 
 def test_ops_and_modules_under_aot_eager(project):
-    selection = ("--op=sin", "--module=nn.Tanh", "--check=gradient", "--dtype=float32", "--sample=sample0")
+    selection = ("--op=dot", "--module=nn.Softsign", "--check=gradient,errors", "--dtype=float32")
     cases = conform(project, "--device=cpu", "--mode=aot_eager", "--workers=1", *selection)
-    assert [case["outcome"] for case in cases.values()] == ["passed", "passed"]
+    assert [case["outcome"] for case in cases.values()] == ["passed"] * 4
 
 
 @on_this_torch

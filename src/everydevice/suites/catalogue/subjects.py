@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -111,7 +111,10 @@ def catalogue_suite(entry: Entry, *, full: bool, every_dtype: bool) -> Catalogue
             second_opinion=_by_formula if has_opinion else None,
         )
         return CatalogueSuite(
-            subject, lambda mode: compiled_module(subject, mode), entry=entry, every_dtype=every_dtype
+            subject,
+            lambda mode: compiled_module(_any_refusal(subject), mode),
+            entry=entry,
+            every_dtype=every_dtype,
         )
     op = entry.op
     subject = Subject(
@@ -131,9 +134,16 @@ def catalogue_suite(entry: Entry, *, full: bool, every_dtype: bool) -> Catalogue
 
     def compiled(mode: str) -> Subject:
         compiler = Compiler(mode)
-        return compiler.subject(subject, _invoker(compiler.compiled(op), quirks))
+        return compiler.subject(_any_refusal(subject), _invoker(compiler.compiled(op), quirks))
 
     return CatalogueSuite(subject, compiled, entry=entry, every_dtype=every_dtype)
+
+
+def _any_refusal(subject: Subject) -> Subject:
+    """The compiler meets an invalid call while it traces, and raises an error of its own."""
+    declared = subject.refusals
+    assert declared is not None
+    return replace(subject, refusals=lambda *case: (Refusal(each.sample) for each in declared(*case)))
 
 
 def _invoker(op: Any, quirks: Sequence[Quirk]) -> Invoke:
