@@ -56,7 +56,7 @@ def _refilled(trial: Trial, other: Trial) -> None:
     """A cache keyed by a tensor's address outlives its values."""
     due, tensors = other.plain, trial.place()
     if [t.shape for t in tensors] != [s.values.shape for s in other.sample.slots] or any(
-        t.layout is not torch.strided or is_expanded(t) for t in tensors
+        s.values.layout is not torch.strided or is_expanded(s.values) for s in trial.sample.slots
     ):
         return
     trial.call(tensors)
