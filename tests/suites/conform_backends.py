@@ -31,6 +31,7 @@ def faulty():
     kernels = {
         "sin": lacking,
         "cos": lambda x: x.cpu().cos().mul(1.01).to(x.device),
+        "logical_not": lambda x: torch.zeros_like(x, dtype=torch.bool),  # right on every random sample
         "tan": lambda x: x.cpu().tan().double().to(x.device),
         "dot": lenient_dot,
         "exp": lambda x: os.kill(os.getpid(), signal.SIGSEGV),

@@ -16,6 +16,7 @@ FAULTY = ("--device=sim", "--setup=backends:faulty", "--dtype=float32", "--retri
 PLANTED = {
     "sin[reference-sim-float32]": ("failed", "not implemented"),
     "cos[reference-sim-float32]": ("failed", "wrong value"),
+    "logical_not[reference-sim-float32]": ("failed", "wrong value"),
     "tan[reference-sim-float32]": ("failed", "wrong metadata"),
     "dot[errors-sim-float32]": ("failed", "missing error"),
     "exp[reference-sim-float32]": ("crashed", "crash"),
@@ -44,7 +45,13 @@ def vendor(module_project):
 
 @pytest.fixture(scope="module")
 def planted(vendor):
-    ops = ("--op=abs,dot,exp", "--op=[sc][io][ns]", "--op=tan*", "--op=sinh", "--check=reference,errors")
+    ops = (
+        "--op=abs,dot,exp,logical_not",
+        "--op=[sc][io][ns]",
+        "--op=tan*",
+        "--op=sinh",
+        "--check=reference,errors",
+    )
     options = ("--timeout=8", "--workers=2", "--format=json", "--html=page.html")
     # The errors check would meet each of the other faults again.
     vendor.write(
@@ -78,7 +85,7 @@ def test_filters_choose_ops_and_no_modules(planted):
 
 def test_json_and_html_report_the_run(planted, vendor):
     counts = json.loads(planted.stdout)["counts"]
-    assert (counts["failed"], counts["crashed"], counts["timeout"]) == (5, 1, 1)
+    assert (counts["failed"], counts["crashed"], counts["timeout"]) == (6, 1, 1)
     assert "no kernel for sin" in (vendor.root / "page.html").read_text(encoding="utf-8")
 
 
@@ -114,7 +121,7 @@ def test_accepted_faults_are_green_in_shards_and_a_mended_one_is_stale(planted, 
     audit = vendor.cli("audit", "1.jsonl", "2.jsonl")
     assert audit.returncode == 1
     assert "conform::cos" in audit.output
-    assert "1 stale, 2 not exercised" in audit.output  # these runs say nothing of dot and tanh
+    assert "1 stale, 3 not exercised" in audit.output  # those outside the selection
 
 
 def test_an_out_of_tree_backend_in_full(project):

@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
-from functools import partial
 from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING
@@ -38,7 +37,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 @pytest.hookimpl(tryfirst=True)
 def pytest_configure(config: pytest.Config) -> None:
     option = config.option
-    config.stash[COMMAND] = partial(_rerun, full=option.conform_full)
+    config.stash[COMMAND] = lambda node_id, options: _rerun(node_id, options, full=option.conform_full)
     config.stash[SCOPE] = (
         (ROOT_ID,),
         bool(option.conform_op or option.conform_module or not option.conform_full),

@@ -165,9 +165,8 @@ class Listed:
         ):
             draws = [Draw((16,), self.dtype, None, None, turn, torch.Generator()) for turn in range(2)]
             variants["limits"] = {turn: drawn("limits", draw) for turn, draw in enumerate(draws)}
-        return [
-            replace(sample.with_values(values), name=kind, kind=kind) for kind, values in variants.items()
-        ]
+        special = [replace(sample.with_values(v), name=kind, kind=kind) for kind, v in variants.items()]
+        return special + [_with_ties(sample)] * self.entry.is_elementwise
 
     def _can_vary(self, slot: Slot) -> bool:
         return _is_dense(slot.values) and slot.values.numel() >= 8 and slot.values.dtype is self.dtype
@@ -182,6 +181,16 @@ class Listed:
                     for kind, length in (("short", size - 1), ("emptied", 0))[: 1 + (size > 1 and not dim)]:
                         spoilt = sample.with_values({index: slot.values.narrow(dim, 0, length).clone()})
                         yield replace(spoilt, name=f"{sample.name},tensor{index}_dim{dim},{kind}", kind=kind)
+
+
+def _with_ties(sample: Sample) -> Sample:
+    """Random operands are never 0 and never equal, so a predicate is false all through."""
+    first, last = (sample.slots[index].values.flatten() for index in (0, -1))
+    values = first.clone()
+    values[0::3], values[1::3] = 0, last[1::3]
+    slots = sample.with_values({0: values.view(sample.slots[0].values.shape)}).slots
+    on_kinks = tuple(replace(slot, grad=False) for slot in slots)
+    return replace(sample, name="ties", kind="ties", slots=on_kinks, memo={})
 
 
 def _checked(sample: Sample) -> Sample:

@@ -53,6 +53,7 @@ QUIRKS = (
         "linalg.* *det cholesky* lu* *inverse *std* *var*", "repeated values are singular", fixed_values=True
     ),
     Quirk("histc logspace*", "it rounds its bounds to the dtype", own_dtype=True),
+    Quirk("div.trunc_rounding", "it rounds the quotient to the dtype first", own_dtype=True),
     Quirk("linalg.eig linalg.eigvals", "eigenvalues come in no set order", own_dtype=True),
     Quirk("bfloat16 half chalf round* fmod remainder __rmod__", "it is made of steps", has_slopes=False),
     Quirk("*ctc_loss nn.CTCLoss", "its gradient assumes a log_softmax before it", has_slopes=False),
