@@ -8,6 +8,7 @@ from planted_kernels import (
     function,
     matrix,
     planted,
+    rms_norm,
     softmax,
     two_matrices,
     wide,
@@ -131,3 +132,13 @@ def steep_function_with_no_reference(bug):
         return (first - second) / ((first.detach() if bug else first) + second + 1e-8)
 
     return saturation
+
+
+@planted("gradient", with_weight, rms_norm, extremes=True, sizes={"rows": [3], "n": [37]})
+def weight_gradient_beside_squares_that_overflow(bug):
+    def backward(grad, x, w):
+        scale, weighted = torch.rsqrt(x.pow(2).mean(-1, keepdim=True) + 1e-6), grad * w
+        of_x = scale * weighted - x * scale**3 * (weighted * x).mean(-1, keepdim=True)
+        return of_x, (grad * x * scale)[bug:].sum(0)
+
+    return function(rms_norm, backward)

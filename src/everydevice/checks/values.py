@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -9,6 +10,7 @@ from everydevice.checks import distribution, second_opinion, slopes
 from everydevice.checks.bench import NotApplicable
 from everydevice.checks.calls import Values, as_array, differentiable_labels, differing
 from everydevice.checks.comparisons import agree, expect
+from everydevice.checks.oracle import Oracle
 from everydevice.checks.trial import Forward, Trial
 from everydevice.model.cases import Kind
 
@@ -44,6 +46,9 @@ def gradient(trial: Trial) -> None:
     if sample.kind in ("nan", "inf", "minus_inf") or not trial.oracle.is_finite:
         trial.log.left_out["whose results hold NaN or inf, where gradients are not defined"] += 1
         return
+    if sample.kind in ("highest", "lowest", "limits") and _overflows_inside(trial.oracle):
+        trial.log.left_out["on which the reference itself overflows in this dtype"] += 1
+        return
     forward = trial.forward()
     if not _reaches_outputs(trial, forward):
         return
@@ -54,6 +59,17 @@ def gradient(trial: Trial) -> None:
             _each_input_alone(trial, trial.bench.snapshot(gradients))
         if not (trial.log.findings or trial.subject.trusts_itself or trial.subject.is_random(sample)):
             _each_output_alone(trial, trial.cotangents(forward))
+
+
+def _overflows_inside(oracle: Oracle) -> bool:
+    """As a norm's squares do. The forward is then excused by the reference's own error, and has no slope."""
+    narrow = (oracle.rounded or {}) if oracle.has_reference else {}
+    pairs = [
+        (as_array(narrow[label]), as_array(exact))
+        for label, exact in oracle.exact.items()
+        if isinstance(exact, Tensor) and isinstance(narrow.get(label), Tensor) and exact.numel()
+    ]
+    return any(a.shape == b.shape and not np.allclose(a, b, 0, np.abs(b).max() / 4) for a, b in pairs)
 
 
 def _each_input_alone(trial: Trial, judged: Values) -> None:
