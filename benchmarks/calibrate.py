@@ -36,9 +36,9 @@ def gradient_scaled(y):
 FAULTS = {scaled: "reference", last_element_lost: "reference", gradient_scaled: "gradient"}
 
 
-def run(kernel, name, seed, checks):
+def run(kernel, name, seed, checks, budget=BUDGET):
     _, formula, inputs, keywords = OPS[name]
-    suite = ed.op_suite(kernel, inputs, reference=formula, dtypes=DTYPES, budget=BUDGET, **keywords)
+    suite = ed.op_suite(kernel, inputs, reference=formula, dtypes=DTYPES, budget=budget, **keywords)
     return reports(suite, seed=seed, checks=checks)
 
 
@@ -61,7 +61,9 @@ def spoilt_ops(names):
         missed = []
         for name in names:
             kernel = OPS[name][0]
-            found = run(lambda *args, kernel=kernel, fault=fault: fault(kernel(*args)), name, 0, [check])
+            found = run(
+                lambda *args, kernel=kernel, fault=fault: fault(kernel(*args)), name, 0, [check], 1e-3
+            )  # short sizes only
             missed += [f"{name} {dtype}" for (_, dtype), report in found.items() if not report.findings]
         print(
             f"{fault.__name__}: {len(missed)} of {len(names) * len(DTYPES)} cases missed",
