@@ -1,6 +1,7 @@
 """From pytest's reports to a case, and from several attempts to one."""
 
 from collections.abc import Iterable, Sequence
+from itertools import pairwise
 from typing import Any
 
 import msgspec
@@ -22,22 +23,31 @@ def case_of(reports: Sequence[pytest.TestReport]) -> Case:
     """What one test's reports say, over as many attempts as pytest-rerunfailures made."""
     if (settled := getattr(reports[-1], "everydevice_case", None)) is not None:
         return msgspec.convert(settled, Case)
-    ends = [n for n, report in enumerate(reports, 1) if report.when in ("teardown", "???")]
-    if len(ends) < 2:
+    # Older pytest-rerunfailures reports no teardown for an attempt that it will repeat.
+    starts = [
+        n for n, report in enumerate(reports) if n and (report.when == "setup" or _ends(reports[n - 1]))
+    ]
+    if not starts:
         return _attempt(reports)
-    return merge([_attempt(reports[start:end]) for start, end in zip([0, *ends], ends, strict=False)])
+    return merge([_attempt(reports[start:end]) for start, end in pairwise([0, *starts, len(reports)])])
+
+
+def _ends(report: pytest.TestReport) -> bool:
+    return report.when in ("teardown", "???")
 
 
 def is_last(reports: Sequence[pytest.TestReport]) -> bool:
     """Whether these are all the reports that a test will give."""
     last, *earlier = reversed(reports)
-    if last.when not in ("teardown", "???") or str(last.outcome) == "rerun":
+    if not _ends(last) or str(last.outcome) == "rerun":
         return False
     for report in earlier:
-        if report.when in ("teardown", "???"):
+        if _ends(report):
             break
         if str(report.outcome) == "rerun":
             return False
+        if report.when == "setup":
+            break
     return True
 
 

@@ -29,7 +29,10 @@ class Suite:
         """Where it names no devices or no dtypes, those of a mark on it, its class or its module count."""
         import pytest  # subjects are also built outside pytest
 
-        def suite(self: object = None, /, *, check: str, device: torch.device, dtype: torch.dtype) -> None:
+        # In a class, early pytest 8 takes `request` for the instance, and later ones take `self`.
+        def suite(
+            self: object = None, /, *, request: object, check: str, device: torch.device, dtype: torch.dtype
+        ) -> None:
             raise UsageError("only pytest can run a suite: assign it to a name such as test_op.")
 
         # Reports and editors are to point at the user's line.
