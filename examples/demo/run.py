@@ -45,6 +45,6 @@ find_defects(
     f"--html={PAGE}",
 )
 activate = Path(os.path.relpath(Path(sys.executable).with_name("activate"), ROOT))
-print("\nThose failures are defects of torch itself: see docs/torch-defects.md.")
+print("\nThe failures on cpu and meta are defects of torch itself: see docs/torch-defects.md.")
 print(f"Before you paste a rerun command: . {activate}")
 print(f"The page: {(ROOT / PAGE).as_uri()}")

@@ -1,6 +1,7 @@
 """A failure says what went wrong and where, and what to declare if it is meant."""
 
 import re
+import time
 
 import pytest
 import torch
@@ -92,3 +93,25 @@ def test_16_bit_errors_that_only_a_reference_could_judge_are_counted_and_no_fail
     assert not report.findings
     assert report.informative
     assert report.left_out["whose 16-bit error only a reference could judge"]
+
+
+def test_threads_that_wait_for_a_busy_machine_cost_no_samples():
+    lengths = []
+
+    def kernel(x):
+        lengths.append(len(x))
+        spin_until = time.thread_time() + 0.03 * (torch.get_num_threads() > 1 and len(x) > 2000)
+        while time.thread_time() < spin_until:
+            pass
+        return x * 2
+
+    threads = torch.get_num_threads()
+    torch.set_num_threads(2)
+    try:
+        reports(
+            ed.op_suite(kernel, lambda t: t("n"), reference=lambda x: x + x, checks="reference", budget=0.05)
+        )
+        assert torch.get_num_threads() == 2
+    finally:
+        torch.set_num_threads(threads)
+    assert max(lengths) > 65535

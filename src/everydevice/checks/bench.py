@@ -32,6 +32,17 @@ class NotApplicable(Exception):
     """The check says nothing about this subject, for this reason."""
 
 
+@contextmanager
+def _one_thread() -> Iterator[None]:
+    """On a busy machine torch's threads spin while they wait for each other, which reads as work."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
+
+
 def _ignore(kind: str, description: str) -> None:
     pass
 
@@ -154,7 +165,7 @@ class Bench:
 
     def seconds(self, sample: Sample) -> float:
         self.slowest_call = 0
-        with suppress(OutOfDomain, SubjectRaised):
+        with _one_thread(), suppress(OutOfDomain, SubjectRaised):
             with self.timed():
                 Oracle(self.subject, sample, self.device.torch_device, self.home)
             self.call(sample, self.place(sample))
