@@ -28,7 +28,8 @@ class Figure:
             ratio = self.peer / self.ours
             goal = f" (goal >= {self.faster:g}x){' MISSED' * (ratio < self.faster)}" if self.faster else ""
             verdict = f"{ratio:.2f}x faster{goal}"
-        return f"{self.name}: {self.ours:.3g} {self.unit}; {self.peer_name} {self.peer:.3g} {self.unit}; {verdict}"
+        ours, peer = (f"{cost:.3g} {self.unit}" for cost in (self.ours, self.peer))
+        return f"{self.name}: {ours}; {self.peer_name} {peer}; {verdict}"
 
 
 def side_by_side(*calls, rounds=3, loops=1):

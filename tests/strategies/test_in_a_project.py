@@ -137,4 +137,4 @@ def test_imports(project):
     """
     done = project.run(sys.executable, project.write("script.py", script))
     assert done.returncode == 0, done.output
-    assert "pip install 'everydevice[hypothesis]'" in done.stdout
+    assert "pip install hypothesis" in done.stdout

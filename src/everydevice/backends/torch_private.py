@@ -48,6 +48,8 @@ KERNEL_SWITCHES: tuple[tuple[str, Callable[[], Any], Callable[..., None]], ...] 
     ),
 )
 
+negative_view = torch._neg_view
+
 
 def slot_name() -> str:
     """The device type in the process's PrivateUse1 slot."""

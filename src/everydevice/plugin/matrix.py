@@ -33,11 +33,6 @@ def device_of(item: pytest.Item) -> Device | None:
     return item.stash.get(DEVICE, cell.device) if cell else None
 
 
-def check_device_pattern(config: pytest.Config, pattern: str) -> str:
-    """`pattern` as a valid device or group. Raises UsageError, with the nearest name."""
-    return config.stash[SELECTION].pattern(pattern)
-
-
 class _Matrix:
     def __init__(self, config: pytest.Config) -> None:
         self._config = config

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from everydevice.backends.torch_private import negative_view
+
 Shape = Sequence[int]
 Strides = tuple[int, ...]
 
@@ -141,7 +143,7 @@ def lay_out(
     pristine.as_strided(stored.shape, strides, offset).copy_(stored)
     buffer = pristine.to(device, copy=True)
     tensor = buffer.as_strided(values.shape, strides, offset)
-    tensor = tensor.conj() if layout.conj else torch._neg_view(tensor) if layout.neg else tensor
+    tensor = tensor.conj() if layout.conj else negative_view(tensor) if layout.neg else tensor
     return Placed(tensor.detach(), buffer, pristine)
 
 

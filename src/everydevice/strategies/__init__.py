@@ -6,7 +6,7 @@ except ModuleNotFoundError as error:
     if error.name != "hypothesis":
         raise
     raise ModuleNotFoundError(
-        "everydevice.strategies needs Hypothesis: pip install 'everydevice[hypothesis]'", name="hypothesis"
+        "everydevice.strategies needs Hypothesis: pip install hypothesis", name="hypothesis"
     ) from None
 
 from everydevice.strategies.dims import broadcastable_to, shapes, sizes

@@ -17,7 +17,8 @@ from everydevice.samples.recipes import Builder, Recipe
 from everydevice.samples.sample import Sample, Slot
 from everydevice.samples.sizes import Improvised, checked_sizes
 from everydevice.samples.spec import SizeRange
-from everydevice.samples.sweep import Declaration, Sweep
+from everydevice.samples.sweep import Sweep
+from everydevice.samples.variants import Declaration
 from everydevice.suites.arguments import Chosen
 from everydevice.suites.claims import claims_from
 from everydevice.suites.refusals import invalid_calls
