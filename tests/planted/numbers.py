@@ -194,3 +194,14 @@ def repeated_rows_summed_one_by_one(bug):
         return torch.from_numpy(rows.cumsum(0, dtype="float16" if bug else "float32")[-1]).float()
 
     return kernel
+
+
+@planted(
+    "reference",
+    lambda t: [t(2, 2, "s", 8) for _ in range(3)],
+    F.scaled_dot_product_attention,
+    sizes={"s": [1]},
+)
+def attention_scaled_by_the_width_and_not_its_root(bug):
+    """The reference wipes the row of a NaN query, and the twin rightly does not."""
+    return lambda q, k, v: softmax(q @ k.mT / (8 if bug else 8**0.5)) @ v

@@ -232,7 +232,10 @@ def _unless_independent_of_nan(label: str, actual: Array, exact: Array, oracle: 
     if first is None or any(other is None or other.shape != exact.shape for other in (first, *others)):
         return exact
     independent = np.logical_and.reduce([other == first for other in others])
-    return np.where(np.isnan(exact) & np.isfinite(actual) & independent, first, exact)
+    # torch's attention gives a row of zeros for a NaN query, as if it were masked. A NaN there is right.
+    is_wiped = (exact == 0).all(-1, keepdims=True) & (first != 0) & (exact.ndim > 2)
+    exact = np.where(np.isnan(exact) & np.isfinite(actual) & independent, first, exact)
+    return np.where(is_wiped & np.isnan(actual), np.nan, exact)
 
 
 def value_difference(label: str, actual: Array, exact: Array, verdict: Verdict, source: str) -> Difference:

@@ -241,7 +241,8 @@ class Variant:
                 next_size = _DEAR_STEP * size if elements > _DEAR_ELEMENTS else 0
                 reached = [start for start in also if size >= start or LONG < size == sizes[-1]]
                 for values in dict.fromkeys(v for start in reached for v in also.pop(start)):
-                    if elements <= _PLAIN_ELEMENTS and values in self._distributions():
+                    is_telling = values != "nan" or name == self.sizes.innermost
+                    if is_telling and elements <= _PLAIN_ELEMENTS and values in self._distributions():
                         yield replace(recipe, values=values)
 
     def _at(self, name: str, size: int) -> Recipe:

@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 from torch._C import _autograd, _profiler
+from torch._library.custom_ops import OPDEFS
 from torch._ops import OpOverload, OpOverloadPacket
 from torch.autograd.profiler import profile
 
@@ -94,9 +95,24 @@ def profiling(*, shapes: bool, memory: bool, frames: bool, kernels_of: str | Non
         if quiet:
             del os.environ["KINETO_LOG_LEVEL"]
     try:
-        yield profiler
+        with _custom_ops_through_the_dispatcher():
+            yield profiler
     finally:
         profiler.__exit__(None, None, None)
+
+
+@contextmanager
+def _custom_ops_through_the_dispatcher() -> Iterator[None]:
+    """From torch 2.14 a `custom_op` takes a short cut, which the profiler does not see."""
+    ops: list[Any] = [definition._opoverload for definition in OPDEFS.values()]
+    hidden = [op for op in ops if getattr(op, "_pyobj_dispatcher", None)]
+    for op in hidden:
+        op._enable_pyobj_dispatch(False)
+    try:
+        yield
+    finally:
+        for op in hidden:
+            op._enable_pyobj_dispatch(True)
 
 
 def roots(profiler: Any) -> list[Event]:
