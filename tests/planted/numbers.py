@@ -200,7 +200,7 @@ def repeated_rows_summed_one_by_one(bug):
     "reference",
     lambda t: [t(2, 2, "s", 8) for _ in range(3)],
     F.scaled_dot_product_attention,
-    sizes={"s": [1]},
+    sizes={"s": [1, 3, 7]},
 )
 def attention_scaled_by_the_width_and_not_its_root(bug):
     """The reference wipes the row of a NaN query, and the twin rightly does not."""
