@@ -142,7 +142,7 @@ def test_an_expectation_excuses_only_what_it_names(run, suite, is_known):
 def test_stale_and_skipped(run):
     assert "FAILED test_it.py::test_xfail_stale" in run.output
     partly = case(run, "test_skip_samples")
-    assert (partly["outcome"], partly["left_out"]) == ("passed", 5)
+    assert (partly["outcome"], partly["left_out"]) == ("passed", 4)  # two empty, and two with a NaN
     outcomes = [
         case(run, "TestClass::test_sum", f"reference-cpu-{d}")["outcome"] for d in ("float32", "float16")
     ]
