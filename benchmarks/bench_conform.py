@@ -1,6 +1,7 @@
 """`everydevice conform`, beside PyTorch's own test framework and beside its floor."""
 
 import json
+from pathlib import Path
 
 from benchmarks.harness import Figure, pytest, python, side_by_side
 
@@ -32,9 +33,10 @@ instantiate_device_type_tests(TestLayout, globals(), only_for="cpu")
 
 # Runs the same cases as the command, to count the comparisons and to time what is torch's own work.
 METERED = """
-import json, sys, time, warnings
+import json, sys, warnings
 from dataclasses import replace
 import torch
+from benchmarks.harness import Stopwatch
 from everydevice.backends.registry import get_device
 from everydevice.checks import layout, torch_private
 from everydevice.checks.bench import Bench
@@ -43,16 +45,8 @@ from everydevice.suites.catalogue.subjects import catalogue_suite
 from everydevice.suites.catalogue.torch_private import op_entries
 
 warnings.simplefilter("ignore")
-totals = {"seconds": 0, "comparisons": 0}
-
-def timed(function):
-    def call(*args, **kwargs):
-        start = time.perf_counter()
-        try:
-            return function(*args, **kwargs)
-        finally:
-            totals["seconds"] += time.perf_counter() - start
-    return call
+totals, floor = {"comparisons": 0}, Stopwatch()
+timed = floor.timed
 
 def counted(*args, agree=layout.agree):
     totals["comparisons"] += 1
@@ -70,7 +64,7 @@ for case in map(json.loads, open(sys.argv[1])):
             subject = catalogue_suite(entry, full=full, every_dtype=True).subject
             bench = Bench(subject, get_device("cpu"), dtype)
         run_check(bench, case["check"])
-print(json.dumps(totals))
+print(json.dumps(totals | {"seconds": floor.seconds}))
 """
 
 
@@ -84,7 +78,8 @@ def figures(folder):
         return python(folder, "-m", "everydevice", "conform", *options, *args, status=(0, 1), env=env)
 
     def metered(*args):
-        return json.loads(python(folder, "-c", METERED, "results.jsonl", *args, env=env)())
+        with_harness = env | {"PYTHONPATH": str(Path(__file__).parents[1])}
+        return json.loads(python(folder, "-c", METERED, "results.jsonl", *args, env=with_harness)())
 
     one, imported = side_by_side(conform("--op=add", "--dtype=float32", "--check=reference"), importing)
     yield Figure("conform, one op, dtype and check", one, "importing op_db", imported, within=1.3)

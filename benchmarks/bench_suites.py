@@ -2,13 +2,12 @@
 
 import textwrap
 import time
-from collections import Counter
 
 import torch
 import torch.nn.functional as F
 
 import everydevice as ed
-from benchmarks.harness import Figure, pytest, python, side_by_side
+from benchmarks.harness import Figure, Stopwatch, pytest, python, side_by_side
 from everydevice.backends.registry import get_device
 from everydevice.checks import torch_private
 from everydevice.checks.bench import Bench
@@ -62,18 +61,8 @@ def figures(folder):
 
 def beside_its_floor(kernel, reference, inputs):
     """The floor is the time inside `inputs`, the kernel, the reference and their backwards."""
-    spent = Counter()
-
-    def timed(function):
-        def call(*args, **kwargs):
-            start = time.perf_counter()
-            try:
-                return function(*args, **kwargs)
-            finally:
-                spent["floor"] += time.perf_counter() - start
-
-        return call
-
+    floor = Stopwatch()
+    timed = floor.timed
     plain_backward, torch_private.gradients = torch_private.gradients, timed(torch_private.gradients)
     test = ed.op_suite(timed(kernel), timed(inputs), reference=timed(reference))
     (suite,) = next(mark.args for mark in test.pytestmark if mark.name == "ed_suite")
@@ -85,4 +74,4 @@ def beside_its_floor(kernel, reference, inputs):
                 assert not run_check(bench, check).findings
     finally:
         torch_private.gradients = plain_backward
-    return time.perf_counter() - start, spent["floor"]
+    return time.perf_counter() - start, floor.seconds

@@ -32,6 +32,23 @@ class Figure:
         return f"{self.name}: {ours}; {self.peer_name} {peer}; {verdict}"
 
 
+@dataclass
+class Stopwatch:
+    """Adds up the time spent inside the functions that it wraps."""
+
+    seconds: float = 0
+
+    def timed(self, function):
+        def call(*args, **kwargs):
+            start = time.perf_counter()
+            try:
+                return function(*args, **kwargs)
+            finally:
+                self.seconds += time.perf_counter() - start
+
+        return call
+
+
 def side_by_side(*calls, rounds=3, loops=1):
     """The best time of one call of each, taking turns so that all meet the same noise."""
     best = [float("inf")] * len(calls)

@@ -12,6 +12,7 @@ from torch import Tensor
 from everydevice.checks.calls import CPU, Values, as_array, as_tensor
 from everydevice.checks.torch_private import Observed, Operator, name_of
 from everydevice.compare.rule import Array, Noise
+from everydevice.samples.layouts import storage_address
 from everydevice.samples.nest import leaves
 from everydevice.samples.sample import is_inexact
 
@@ -59,9 +60,9 @@ class Disturbance:
             tensor.mul_(factors.mul_(size).add_(1).to(tensor.device, tensor.dtype.to_real()))
 
         def observe(op: Operator, args: tuple[Any, ...], kwargs: dict[str, Any], result: Any) -> Any:
-            is_derived = any(_storage(t) in derived for t in _tensors(args))
+            is_derived = any(storage_address(t) in derived for t in _tensors(args))
             for tensor in _tensors(result):
-                (derived.add if is_derived else derived.discard)(_storage(tensor))
+                (derived.add if is_derived else derived.discard)(storage_address(tensor))
                 if (
                     is_derived
                     and self.intermediates
@@ -74,16 +75,12 @@ class Disturbance:
         shaken = [tensor.clone() for tensor in tensors]
         for tensor in filter(_can_shake, shaken):
             shake(tensor, self.inputs)
-            derived.add(_storage(tensor))
+            derived.add(storage_address(tensor))
         return shaken, Observed(observe)
 
 
 def _tensors(nest: Any) -> Iterator[Tensor]:
     return (leaf for _, leaf in leaves(nest, "") if isinstance(leaf, Tensor) and leaf.layout is torch.strided)
-
-
-def _storage(tensor: Tensor) -> int:
-    return tensor.untyped_storage().data_ptr()
 
 
 def _can_shake(tensor: Tensor) -> bool:

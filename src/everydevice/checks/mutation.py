@@ -10,7 +10,7 @@ from everydevice.checks.bench import SubjectRaised
 from everydevice.checks.calls import AFTER, Values, on_host
 from everydevice.checks.trial import Trial
 from everydevice.model.cases import Kind
-from everydevice.samples.layouts import changed_elements
+from everydevice.samples.layouts import changed_elements, storage_address
 from everydevice.samples.nest import leaves
 from everydevice.samples.values import DISTRIBUTIONS
 
@@ -84,22 +84,26 @@ def _aliases(trial: Trial, values: Values, tensors: Sequence[Tensor]) -> None:
         for slot, tensor in zip(sample.slots, tensors, strict=True)
         if _has_memory(tensor) and not subject.aliases(sample, slot) and not subject.mutates(sample, slot)
         for label, output in outputs.items()
-        if _storage(output) == _storage(tensor)
+        if storage_address(output) == storage_address(tensor)
     ]
     if shared and not _reference_does_too(trial):
         for label, slot in shared:
             trial.fail(Kind.WRONG_METADATA, label, f"shares memory with {slot.name}")
             trial.hint(f"if it is meant to be a view, declare aliases=[{slot.position!r}].")
-    inputs = {_storage(tensor) for tensor in tensors if _has_memory(tensor)}
+    inputs = {storage_address(tensor) for tensor in tensors if _has_memory(tensor)}
     _among_outputs(
-        trial, {label: output for label, output in outputs.items() if _storage(output) not in inputs}
+        trial, {label: output for label, output in outputs.items() if storage_address(output) not in inputs}
     )
 
 
 def _same_views_as_the_cpu(trial: Trial, values: Values, tensors: Sequence[Tensor]) -> None:
     def views(values: Values, tensors: Sequence[Tensor]) -> set[str]:
-        inputs = {_storage(tensor) for tensor in tensors if _has_memory(tensor)}
-        return {label for label, value in values.items() if _has_memory(value) and _storage(value) in inputs}
+        inputs = {storage_address(tensor) for tensor in tensors if _has_memory(tensor)}
+        return {
+            label
+            for label, value in values.items()
+            if _has_memory(value) and storage_address(value) in inputs
+        }
 
     cpu = trial.on_the_cpu()
     placed = cpu.place()
@@ -126,13 +130,9 @@ def _reference_does_too(trial: Trial) -> bool:
         return False
     tensors = route.place(sample)
     returned = route.invoke(sample, tensors, route.device, route.dtype_for(sample.dtype))
-    storages = {_storage(tensor) for tensor in tensors if _has_memory(tensor)}
-    return any(_has_memory(leaf) and _storage(leaf) in storages for _, leaf in leaves(returned, ""))
+    storages = {storage_address(tensor) for tensor in tensors if _has_memory(tensor)}
+    return any(_has_memory(leaf) and storage_address(leaf) in storages for _, leaf in leaves(returned, ""))
 
 
 def _has_memory(value: object) -> bool:
     return isinstance(value, Tensor) and value.layout is torch.strided and value.numel() > 0
-
-
-def _storage(tensor: Tensor) -> int:
-    return tensor.untyped_storage().data_ptr()

@@ -162,6 +162,11 @@ def span(shape: Shape, strides: Sequence[int]) -> int:
     )
 
 
+def storage_address(tensor: Tensor) -> int:
+    """The same for all tensors that are views of one another."""
+    return tensor.untyped_storage().data_ptr()
+
+
 def is_expanded(tensor: Tensor) -> bool:
     if tensor.layout is not torch.strided:
         return False

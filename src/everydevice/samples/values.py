@@ -59,7 +59,7 @@ class Distribution:
     tame: bool = True  # scaled down until its sum of squares is finite in the dtype
 
     def suits(self, dtype: torch.dtype) -> bool:
-        return (self.floats if dtype.is_floating_point or dtype.is_complex else self.integers) is not None
+        return (self.floats if _is_float(dtype) else self.integers) is not None
 
 
 def _positive(draw: Draw) -> Tensor:
