@@ -1,5 +1,6 @@
 """A failure says what went wrong and where, and what to declare if it is meant."""
 
+import enum
 import re
 import time
 
@@ -115,3 +116,23 @@ def test_threads_that_wait_for_a_busy_machine_cost_no_samples():
     finally:
         torch.set_num_threads(threads)
     assert max(lengths) > 65535
+
+
+class Path(enum.Enum):
+    FAST, SLOW = 1, 2
+
+
+class Name(str):
+    pass
+
+
+@pytest.mark.parametrize(("right", "wrong"), [(Path.FAST, Path.SLOW), (Name("fast"), Name("slow"))])
+def test_a_result_that_is_no_number_is_compared(right, wrong):
+    def found(leaf):
+        suite = ed.op_suite(
+            lambda x: (x * 2, leaf, object()), lambda t: t(4), reference=lambda x: (x + x, right, object())
+        )
+        return failures(reports(suite, checks=["reference"]))
+
+    assert not found(right)
+    assert "output[1]: is" in found(wrong)

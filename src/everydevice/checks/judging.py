@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from enum import Enum
 from itertools import islice
 from typing import Any
 
@@ -128,11 +129,7 @@ def judge_value(
     expected = oracle.exact[label]
     due = as_tensor(expected)
     if due is None:
-        if (
-            value == expected
-            or "__eq__" not in vars(type(value))
-            or isinstance(value, torch.dtype | torch.device)
-        ):
+        if value == expected or not _is_comparable(value):
             return False
         message = f"{label}: is {value!r:.200}, but the reference gives {expected!r:.200}"
         return Difference(label, Failure(Kind.WRONG_VALUE, message))
@@ -170,6 +167,13 @@ def judge_value(
             label, Failure(Kind.WRONG_VALUE, f"{label}: is None, but the reference's is not 0", error=1)
         )
     return value_difference(label, actual, exact, verdict, "the reference")
+
+
+def _is_comparable(value: object) -> bool:
+    """A dtype or a device differs between the runs, and so does an object that equals only itself."""
+    if isinstance(value, torch.dtype | torch.device):
+        return False
+    return isinstance(value, Enum) or any("__eq__" in vars(cls) for cls in type(value).__mro__[:-1])
 
 
 def _with_what_jitter_misses(
