@@ -90,6 +90,13 @@ def test_transfers_copy():
     there += 1
     assert (host.tolist(), there.tolist(), back.tolist()) == ([0] * 3, [1] * 3, [0] * 3)
     assert there.to("meta").is_meta
+    image = torch.ones(2, 3, 4, 5).to(SIM, torch.float16, memory_format=torch.channels_last)
+    assert (image.cpu().stride(), image.double().stride(), image.dtype) == (
+        *[(60, 1, 15, 3)] * 2,
+        torch.float16,
+    )
+    with pytest.raises(RuntimeError, match="different layout"):
+        torch.ops.aten._to_copy(there, layout=torch.sparse_coo)
 
 
 def test_views_share_memory_and_keep_strides():

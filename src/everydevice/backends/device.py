@@ -1,6 +1,7 @@
 """A device that this machine has."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -11,6 +12,11 @@ class Device:
     name: str  # as users write it: "rocm", where torch says "cuda"
     torch_device: torch.device  # equal to the `.device` of tensors made on it
     hardware: str = ""
+
+    @cached_property
+    def kind(self) -> str:
+        """As torch writes it: "cuda" for ROCm too. Checks ask at every call, and torch is slow to say."""
+        return self.torch_device.type
 
     @property
     def holds_values(self) -> bool:
@@ -23,16 +29,16 @@ class Device:
     @property
     def has_strides(self) -> bool:
         """Tracing backends keep no storage of their own, and report every tensor as contiguous."""
-        return self.torch_device.type not in ("lazy", "xla")
+        return self.kind not in ("lazy", "xla")
 
-    @property
+    @cached_property
     def has_streams(self) -> bool:
         return hasattr(self.module, "Stream")
 
     @property
     def module(self) -> Any:
         """`torch.cuda` or its like, where an accelerator has one."""
-        return vars(torch).get(self.torch_device.type) if self.is_accelerator else None
+        return vars(torch).get(self.kind) if self.is_accelerator else None
 
     @property
     def is_started(self) -> bool:
@@ -43,14 +49,14 @@ class Device:
         """This device with the index that the process uses now. Starts its runtime."""
         if not self.is_accelerator:
             return self
-        actual = torch.empty(0, dtype=torch.float32, device=self.torch_device.type).device
+        actual = torch.empty(0, dtype=torch.float32, device=self.kind).device
         return self if actual == self.torch_device else replace(self, torch_device=actual)
 
     def synchronize(self) -> None:
         """Wait for queued work, so that its errors surface now."""
         if hasattr(self.module, "synchronize"):
             self.module.synchronize()
-        elif self.has_streams and _is_torchs_accelerator(self.torch_device):
+        elif self.has_streams and _is_torchs_accelerator(self.kind):
             torch.accelerator.synchronize()
 
     def seed(self, seed: int) -> None:
@@ -60,6 +66,6 @@ class Device:
             seeder(seed)
 
 
-def _is_torchs_accelerator(device: torch.device) -> bool:
+def _is_torchs_accelerator(kind: str) -> bool:
     accelerator = torch.accelerator.current_accelerator()
-    return accelerator is not None and accelerator.type == device.type
+    return accelerator is not None and accelerator.type == kind

@@ -90,7 +90,8 @@ def survey(announced: Iterable[object] = ()) -> Machine:
     slot = torch_private.slot_name()
     slot_is_taken = slot != torch_private.FREE_SLOT or slot in vars(torch)
     found["sim"] = f"{slot!r} holds the one PrivateUse1 slot" if slot_is_taken else _on_request("sim")
-    kinds = [slot] * slot_is_taken + [kind for kind in _RESERVED_TYPES if kind in vars(torch)]
+    kinds = [slot] if slot_is_taken else []
+    kinds += [kind for kind in _RESERVED_TYPES if kind in vars(torch)]
     if accelerator := torch.accelerator.current_accelerator():
         kinds.append(accelerator.type)
     found |= {kind: _probe(kind) for kind in kinds if kind not in NATIVE_DEVICES}

@@ -40,7 +40,7 @@ class GlobalSettings:
     def __init__(self, accelerators: tuple[Device, ...] = ()) -> None:
         self._settings = [*_process_settings(), *_autocast("cpu")]
         for device in accelerators:
-            self._settings += _autocast(device.torch_device.type) + _current_index(device)
+            self._settings += _autocast(device.kind) + _current_index(device)
         self._readers = [setting.read for setting in self._settings]
 
     def read(self) -> State:

@@ -27,6 +27,8 @@ _MAY_BE_ON_CPU = frozenset(
     ]
 )
 
+_NUMBERS = frozenset({bool, int, float, complex})
+
 Aliases = dict[int, tuple[Tensor, Tensor]]  # by the id of a device tensor: itself and its host alias
 
 
@@ -44,15 +46,17 @@ class _Forwarder:
         )
         self.takes_numbers = torch_private.takes_numbers_as_tensors(op)
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         aliases: Aliases = {}
         call = self.op
         host_args = []
         for value, parameter in zip(args, self.parameters, strict=False):
-            # A number that C++ wrapped in a tensor arrives bare, and needs the op's overload for numbers.
-            if parameter.is_tensor and not self.takes_numbers and isinstance(value, int | float | complex):
+            if type(value) not in _NUMBERS:
+                value = self._to_host(value, parameter, aliases)
+            elif parameter.is_tensor and not self.takes_numbers:
+                # A number that C++ wrapped in a tensor arrives bare, and needs the overload for numbers.
                 call = self.op.overloadpacket
-            host_args.append(self._to_host(value, parameter, aliases))
+            host_args.append(value)
         for name, value in kwargs.items():
             kwargs[name] = self._to_host(value, self.named[name], aliases)
         try:
@@ -70,9 +74,9 @@ class _Forwarder:
     def _to_host(self, value: Any, parameter: Parameter, aliases: Aliases) -> Any:
         if isinstance(value, Tensor):
             if value.device == DEVICE:
-                if id(value) not in aliases:
-                    aliases[id(value)] = value, memory.on_host(value)
-                return aliases[id(value)][1]
+                if (key := id(value)) not in aliases:
+                    aliases[key] = value, memory.on_host(value)
+                return aliases[key][1]
             is_scalar = value.dim() == 0 and not parameter.written
             if not (value.is_cpu and (is_scalar or (self.name, parameter.name) in _MAY_BE_ON_CPU)):
                 raise RuntimeError(
@@ -80,9 +84,10 @@ class _Forwarder:
                     f"{DEVICE} and {value.device}! (argument {parameter.name!r} of {self.op})"
                 )
         elif isinstance(value, list):
-            return [self._to_host(item, parameter, aliases) for item in value]
-        elif isinstance(value, torch.device) and value.type == memory.NAME:
-            memory.check_index(value)
+            return [
+                item if type(item) in _NUMBERS else self._to_host(item, parameter, aliases) for item in value
+            ]
+        elif isinstance(value, torch.device) and memory.is_sim(value):
             return CPU
         elif parameter.is_generator and value is not None:
             rng.check_generator(value)
@@ -130,7 +135,7 @@ def _aten_forwarder(name: str) -> _Forwarder:
 
 @torch_private.opaque
 def _run_aten(name: str, /, *args: Any, **kwargs: Any) -> Any:
-    return _aten_forwarder(name)(*args, **kwargs)
+    return _aten_forwarder(name).run(args, kwargs)
 
 
 @torch_private.opaque
@@ -140,7 +145,7 @@ def fallback(op: Op, /, *args: Any, **kwargs: Any) -> Any:
         raise NotImplementedError(
             f"Could not run '{op.name()}' with arguments from the '{memory.NAME}' backend: no CPU kernel."
         )
-    return _forwarder(op)(*args, **kwargs)
+    return _forwarder(op).run(args, kwargs)
 
 
 def by_name() -> dict[tuple[str, str], Kernel]:

@@ -17,12 +17,17 @@ CPU = torch.device("cpu")
 
 _set_storage = torch_private.cpu_kernel("set_.source_Storage_storage_offset")
 _view_nested = torch_private.cpu_kernel("_nested_view_from_buffer")
-_set_geometry = torch_private.cpu_kernel("as_strided_")
 
 
-def check_index(device: torch.device) -> None:
+def is_sim(device: torch.device) -> bool:
+    """Raises for an index that does not exist."""
+    if device == DEVICE:  # the usual answer, and quicker than asking for the type
+        return True
+    if device.type != NAME:
+        return False
     if device.index:
         raise RuntimeError(f"invalid device ordinal: {NAME} has one device, and {device} was asked for")
+    return True
 
 
 def device_storage(host: UntypedStorage) -> UntypedStorage:
@@ -51,10 +56,7 @@ def followed(storage: UntypedStorage) -> UntypedStorage:
 
 def lay_over(tensor: Tensor, storage: UntypedStorage, like: Tensor) -> Tensor:
     """Make `tensor` a view of `storage` with the shape, strides and offset of `like`."""
-    shape, strides, offset = like.shape, like.stride(), like.storage_offset()
-    # In two steps, because `set_` would ask the CPU's allocator to check the storage's size.
-    _set_storage(tensor, storage, 0, (0,), (1,))
-    _set_geometry(tensor, shape, strides, offset)
+    _set_storage(tensor, storage, like.storage_offset(), like.shape, like.stride())
     return tensor
 
 

@@ -45,8 +45,7 @@ class Generator(_TorchGenerator, metaclass=_StandIn):
     """Stands in for `torch.Generator`, and leaves other devices to it."""
 
     def __new__(cls, device: Any = "cpu") -> Any:
-        if torch.device(device).type == memory.NAME:
-            memory.check_index(torch.device(device))
+        if memory.is_sim(torch.device(device)):
             return _DeviceGenerator()
         return _TorchGenerator(device) if cls is Generator else _TorchGenerator.__new__(cls, device)  # type: ignore[call-arg]
 

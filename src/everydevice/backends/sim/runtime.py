@@ -13,8 +13,8 @@ from everydevice.backends.sim import memory, rng, torch_private
 def _select(device: Any) -> None:
     if isinstance(device, int):
         device = torch.device(memory.NAME, max(device, 0))
-    if device is not None:
-        memory.check_index(torch.device(device))
+    if device is not None and not memory.is_sim(torch.device(device)):
+        raise ValueError(f"Expected a {memory.NAME} device, but got: {device}")
 
 
 def _selected(device: Any = None) -> contextlib.AbstractContextManager[None]:
@@ -49,9 +49,8 @@ def _device_module() -> ModuleType:
 
 def _new_storage(cls: type, *args: Any, **kwargs: Any) -> Any:
     device = kwargs.get("device")
-    if device is None or torch.device(device).type != memory.NAME:
+    if device is None or not memory.is_sim(torch.device(device)):
         return torch_private.StorageBase.__new__(cls, *args, **kwargs)
-    memory.check_index(torch.device(device))
     return memory.device_storage(torch_private.StorageBase.__new__(cls, *args))
 
 

@@ -46,15 +46,21 @@ def _fill(target: Tensor, value: Tensor) -> Tensor:
     return target
 
 
-def _convert(tensor: Tensor, *, device: torch.device | None = None, **options: Any) -> Tensor:
+def _convert(
+    tensor: Tensor,
+    *,
+    dtype: torch.dtype | None = None,
+    layout: torch.layout | None = None,
+    device: torch.device | None = None,
+    memory_format: torch.memory_format | None = None,
+    **_: Any,
+) -> Tensor:
     """`_to_copy`. Torch's own would want pinned memory for a copy that does not block."""
-    device = device or tensor.device
-    options["non_blocking"] = False
-    convert = torch.ops.aten._to_copy.default
-    if device.type != memory.NAME:
-        return convert(_reachable(tensor), device=device, **options)  # type: ignore[no-any-return]
-    memory.check_index(device)
-    return memory.on_device(convert(_reachable(tensor), device=CPU, **options))
+    if layout not in (None, tensor.layout):
+        raise RuntimeError(f"to() cannot convert {tensor.layout} to a different layout, {layout}")
+    to_sim = memory.is_sim(device or tensor.device)
+    copy = _reachable(tensor).to(CPU if to_sim else device, dtype, copy=True, memory_format=memory_format)
+    return memory.on_device(copy) if to_sim else copy
 
 
 def _set_storage(tensor: Tensor, storage: UntypedStorage, *geometry: Any) -> Tensor:

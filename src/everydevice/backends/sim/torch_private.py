@@ -37,7 +37,6 @@ class Parameter:
     is_tensor: bool  # exactly one tensor: not a list, not optional
     is_generator: bool
     written: bool
-    keyword_only: bool
 
 
 def slot_holder() -> str | None:
@@ -71,7 +70,6 @@ def parameters(op: Op) -> list[Parameter]:
             is_tensor=str(argument.type) == "Tensor",
             is_generator="Generator" in str(argument.type),
             written=bool(argument.alias_info and argument.alias_info.is_write),
-            keyword_only=argument.kwarg_only,
         )
         for argument in op._schema.arguments
     ]
