@@ -10,10 +10,19 @@ import msgspec
 from msgspec import Meta
 
 from everydevice.errors import UsageError, unknown
+from everydevice.model.files import decoded, read_bytes
+from everydevice.model.jobs import parse_shard
 from everydevice.model.names import expand_checks, expand_dtypes, split_names
 from everydevice.options import LEDGER_NAME
 
-_ROOT_MARKERS = ("pytest.toml", "pytest.ini", "pyproject.toml", "tox.ini", "setup.cfg", LEDGER_NAME)
+# The files that make a folder pytest's root, and what each must hold to do so.
+_PYTEST_FILES = {
+    **dict.fromkeys(("pytest.toml", ".pytest.toml", "pytest.ini", ".pytest.ini"), rb""),
+    "pyproject.toml": rb"(?m)^[^#\n]*\btool\.pytest\b",
+    "tox.ini": rb"(?m)^[^#;\n]*\[pytest\]",
+    "setup.cfg": rb"(?m)^[^#;\n]*\[tool:pytest\]",
+}
+_OTHER_ROOT_FILES = ("pyproject.toml", "setup.py", LEDGER_NAME)  # failing those, in this order
 _LISTS = ("device", "dtype", "check", "setup")
 _PATHS = ("results", "ledger", "history")
 
@@ -49,17 +58,22 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, rename="kebab"):
         return Path(self.ledger) if self.ledger else root / LEDGER_NAME
 
 
+class _Tools(msgspec.Struct, frozen=True):
+    everydevice: dict[str, Any] = {}
+
+
+class _PyProject(msgspec.Struct, frozen=True):
+    tool: _Tools = msgspec.field(default_factory=_Tools)
+
+
 def find_root(start: Path) -> Path:
-    """The project's root, for commands, which have no pytest to ask."""
+    """The root that pytest chooses when it is run in `start`, for commands, which have no pytest to ask."""
     folders = (start, *start.parents)
-    return next((f for f in folders if any((f / name).is_file() for name in _ROOT_MARKERS)), start)
-
-
-def read_toml(path: Path) -> dict[str, Any]:
-    try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except (OSError, ValueError) as error:
-        raise UsageError(f"{path}: cannot be read as UTF-8 TOML: {error}") from None
+    for folder in folders:
+        for name, section in _PYTEST_FILES.items():
+            if (folder / name).is_file() and re.search(section, read_bytes(folder / name)):
+                return folder
+    return next((f for name in _OTHER_ROOT_FILES for f in folders if (f / name).is_file()), start)
 
 
 def load_settings(root: Path, options: Mapping[str, Any] | None = None, cwd: Path | None = None) -> Settings:
@@ -68,11 +82,18 @@ def load_settings(root: Path, options: Mapping[str, Any] | None = None, cwd: Pat
     for folder in (root, *root.parents):
         path = folder / "pyproject.toml"
         if path.is_file():
-            table = read_toml(path).get("tool", {}).get("everydevice", {})
-            values |= _checked(table, folder, f"{path}: [tool.everydevice] ")
+            values |= _checked(_own_table(path), folder, f"{path}: [tool.everydevice] ")
             break
     values |= _checked(options or {}, cwd or Path.cwd(), "--ed-")
     return Settings(**values)
+
+
+def _own_table(path: Path) -> dict[str, Any]:
+    try:
+        document = tomllib.loads(decoded(read_bytes(path), path))
+        return msgspec.convert(document, _PyProject).tool.everydevice
+    except (tomllib.TOMLDecodeError, msgspec.ValidationError, RecursionError) as error:
+        raise UsageError(f"{path}: not a valid pyproject.toml: {error}") from None
 
 
 def _checked(table: Mapping[str, Any], folder: Path, origin: str) -> dict[str, Any]:
@@ -97,16 +118,21 @@ def _parsed(key: str, value: Any, folder: Path) -> Any:
         expand = {"dtype": expand_dtypes, "check": expand_checks}.get(key)
         return expand(names) if expand else names
     if key in _PATHS:
-        return str(folder / Path(value).expanduser())
+        return _path(value, folder)
     if key == "durations":
-        return [str(folder / name) for name in ([value] if isinstance(value, str) else value)]
+        return [_path(name, folder) for name in ([value] if isinstance(value, str) else value)]
     if key == "workers":
         if not re.fullmatch(r"\d+|auto", str(value).lower()):
             raise UsageError("write a number, or auto")
         return int(value) if str(value).isdigit() else "auto"
     if key == "shard":
-        match = re.fullmatch(r"\s*(\d+)\s*/\s*(\d+)\s*", str(value))
-        if not match or not 1 <= int(match[1]) <= int(match[2]):
-            raise UsageError("write I/N with I from 1 to N, such as 1/4")
-        return int(match[1]), int(match[2])
+        return parse_shard(str(value))
     return value
+
+
+def _path(value: Any, folder: Path) -> str:
+    """One setting serves every platform, so a backslash separates folders on all."""
+    text = msgspec.convert(value, str)
+    if re.search(r"[\x00-\x1f]", text):
+        raise UsageError("a backslash was read as an escape. Write / in paths.")
+    return str(folder / Path(text.replace("\\", "/")).expanduser())

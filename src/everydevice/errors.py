@@ -15,7 +15,7 @@ def nearest(name: str, valid: Iterable[str]) -> str | None:
 def unknown(what: str, name: object, valid: Iterable[str], *, where: str = "") -> UsageError:
     choices = list(valid)
     guess = nearest(str(name), choices)
-    message = f"{where}: " * bool(where) + f"unknown {what} {name!r}."
+    message = f"{where}: unknown {what} {name!r}." if where else f"unknown {what} {name!r}."
     if guess:
         message += f" Did you mean {guess!r}?"
     if 0 < len(choices) <= 40:

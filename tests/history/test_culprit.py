@@ -29,6 +29,12 @@ def test_the_first_bad_commit_and_its_revert(trunk):
     assert [trunk.json("culprit", name("b"))[key] for key in ("status", "exit")] == ["passing", 0]
 
 
+def test_an_id_and_a_device_may_be_typed_as_on_windows(trunk):
+    good, bad = trunk.commits(2)
+    trunk.record_all([(good, passed("a", device="cuda")), (bad, failed("a", device="cuda"))])
+    assert trunk.json("culprit", r".\tests\test_a.py::a ", "--device", "CUDA")["culprit"] == bad
+
+
 def test_a_merge_is_reverted_against_the_trunk(trunk):
     good = trunk.commit()
     trunk.commits(2, "work", after=good)

@@ -1,3 +1,4 @@
+import msgspec
 import pytest
 
 from everydevice.model.cases import Failure, Kind
@@ -365,3 +366,36 @@ def test_a_death_in_the_reference_is_expected_as_a_death(desk, raises, expect):
     assert desk.cli("accept", desk.results(case), "--reason", "The CPU's fault").exit_code == 0
     assert [entry["expect"] for entry in desk.entries] == [expect]
     assert desk.excuses(case)
+
+
+GENERATED = "t.py::TestFooCUDA::test_add_cuda_float32"  # on NVIDIA's GPUs and on AMD's
+
+
+def on_gpu(desk, device, *failures):
+    case = msgspec.structs.replace(desk.case(GENERATED, *failures), device=device)
+    return case, desk.results(case, hardware={device: f"a {device} card", "cpu": "a CPU"})
+
+
+@pytest.mark.parametrize("failing", [{"cuda"}, {"rocm"}, {"cuda", "rocm"}])
+@pytest.mark.parametrize(
+    "entry",
+    [
+        None,
+        {"tests": [GENERATED]},
+        {"tests": ["t.py::*"]},
+        {"tests": ["*::TestFoo::test_add"], "devices": ["cuda", "rocm"]},
+    ],
+)
+def test_a_generated_test_is_one_case_on_cuda_and_another_on_rocm(desk, entry, failing):
+    if entry:
+        desk.entry(**entry)
+    files = [on_gpu(desk, d, *([desk.missing()] if d in failing else []))[1] for d in ("cuda", "rocm")]
+    assert desk.cli("accept", *files).exit_code == 0
+    assert {d for d in ("cuda", "rocm") if desk.excuses(on_gpu(desk, d, desk.missing())[0])} == failing
+    assert not desk.json("accept", *reversed(files))["changed"]
+
+
+def test_a_pass_on_cuda_leaves_an_entry_to_rocm(desk):
+    desk.entry(tests=[GENERATED], devices=["cuda", "rocm"])
+    desk.cli("accept", on_gpu(desk, "cuda")[1])
+    assert [desk.excuses(on_gpu(desk, d, desk.missing())[0]) for d in ("cuda", "rocm")] == [False, True]

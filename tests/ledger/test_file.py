@@ -32,6 +32,9 @@ NEW = Rule(tests=("t.py::new",), expect="skip", reason="new")
         (SECOND + 'reason = "r"\nraises = 3', ["entry 2", "in quotes"]),
         (SECOND + 'reason = "r\n', ["entry 2", "Line 11", "quotes"]),
         (SECOND + 'reason = "r"\nmatch = "\\d"', ["entry 2", "single quotes"]),
+        (GOOD.replace('"a"', r'"tests\test_a.py::test"'), ["entry 1", "backslash", "Write / in paths"]),
+        (GOOD.replace('"a"', r'"tests\fft*"'), ["entry 1", "backslash"]),
+        (GOOD.replace('"r"', '"größe"').encode("cp1252"), ["line 6", "Save it as UTF-8"]),
         (SECOND + "<<<<<<< HEAD\n", ["Finish the merge"]),
         (GOOD.replace('"fail"', '"xfail"'), ["entry 1", "Did you mean 'fail'"]),
         (GOOD.replace("[[known]]", "[known]"), ["double brackets"]),
@@ -97,6 +100,28 @@ def test_comments_and_spelling_survive_edits(desk):
     draft_edits(ledger, [Edit(first, ()), Edit(second, (replace(second, tests=("b2", "b3")),))]).save()
     gone = '# About a.\n[[known]]\ntests = ["a"]\nexpect = "fail"\nreason = "r"\n\n'
     assert desk.path.read_text() == COMMENTED.replace(gone, "").replace('  "b1",  # first\n', "")
+
+
+def test_narrowing_loses_no_comment_of_what_stays(desk):
+    desk.ledger(COMMENTED.replace("['half', 'int8']", "[\n  'Half',  # rounds\n  'integral',\n]"))
+    ledger = load_ledger(desk.path)
+    old = ledger.rules[1]
+    new = replace(old, tests=("b1",), dtypes=("float16", "int8")), replace(old, tests=("b2", "b3"))
+    draft_edits(ledger, [Edit(old, new)]).save()
+    assert [(rule.tests, set(rule.dtypes)) for rule in load_ledger(desk.path).rules[1:]] == [
+        (rule.tests, set(rule.dtypes)) for rule in new
+    ]
+    text = " ".join(desk.path.read_text().split())
+    for kept in ("'Half', # rounds", '"b1", # first', '# Above the second. "b2",', '"b3", # third'):
+        assert text.count(kept) == 1
+
+
+def test_letter_case_and_stray_spaces_change_nothing(desk):
+    desk.ledger('backends = ["NPU "]\n')
+    desk.entry(tests=[" .\\tests\\t.py::a "], devices=["Npu "], dtypes="Torch.Half", hardware="a2 ")
+    machine = {"hardware": (("npu", "Atlas A2"),)}
+    assert desk.expects("tests/t.py::a[npu-float16]", **machine) == {"fail"}
+    assert load_ledger(desk.path).undeclared_devices() == []
 
 
 @pytest.mark.parametrize(

@@ -138,6 +138,7 @@ def test_an_imported_skip_goes_once_it_passes_in_a_run_of_its_file(desk):
         ("pytorch", '{"_version": 1, "data": {}}'),
         ("optests", '{"test_a (T)": ["", []]}'),
         ("optests", '{"_version": 2, "data": {}}'),
+        ("ids", '"t.py::a"\n--deselect t.py::b\nPASSED t.py::c\n'),
         ("ids", '{\n"test_a (T)": ["", []]\n}'),
     ],
     ids=lambda value: value[:20],
@@ -147,6 +148,13 @@ def test_a_file_of_another_kind_is_refused(desk, source, text):
     done = desk.cli("import", "--from", source, "list")
     assert (done.exit_code, desk.path.exists()) == (2, False)
     assert "list: " in done.output
+
+
+@pytest.mark.parametrize("source", ["pytorch", "optests", "ids"])
+def test_a_list_in_utf_16_is_refused_as_that(desk, source):
+    (desk.root / "list").write_text("{}", encoding="utf-16")
+    done = desk.cli("import", "--from", source, "list")
+    assert (done.exit_code, "Save it as UTF-8" in done.output) == (2, True)
 
 
 def test_ascends_list_becomes_few_entries_that_select_the_same_tests(desk, shared):

@@ -1,7 +1,7 @@
 import pytest
 
 from everydevice.errors import UsageError
-from everydevice.results import load
+from everydevice.model.files import GIB
 from everydevice.results.load import load_results, parse_file
 
 RUN = b'{"type": "run", "version": 1}\n'
@@ -33,6 +33,7 @@ def test_a_file_cut_anywhere_is_never_a_complete_run():
     [
         (b" \n", "r: the file is empty"),
         (CASE + END, "r: not a results file or JUnit XML"),
+        ((RUN + END).decode().encode("utf-16"), "r, line 1: not UTF-8 text"),
         (RUN[:20], "r: not a results file or JUnit XML"),
         (b'{"x": ' + b"[" * 100_000, "r: not a results file or JUnit XML"),
         (b'{"type": "run", "version": 2, "job": 7}', "r: results version 2 is newer"),
@@ -52,6 +53,6 @@ def test_a_refusal_names_the_file_and_the_cause(data, said):
 
 def test_a_file_past_the_limit_is_refused_unread(tmp_path):
     with (path := tmp_path / "r.jsonl").open("wb") as file:
-        file.truncate(load.MAX_BYTES + 1)
+        file.truncate(GIB + 1)
     with pytest.raises(UsageError, match=r"r\.jsonl: larger than the limit of 1 GiB"):
         load_results(path)

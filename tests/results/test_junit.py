@@ -4,7 +4,8 @@ from collections import Counter
 import pytest
 
 from everydevice.errors import UsageError
-from everydevice.results.load import MAX_BYTES, load_results
+from everydevice.model.files import GIB
+from everydevice.results.load import load_results
 
 # Where the runner's own report differs from a count of the elements.
 FOLDED = {
@@ -147,7 +148,8 @@ def test_encodings_and_line_ends(read):
         (b"<testsuite/><testsuite/>", "not well-formed"),
         (b'<?xml version="1.0" encoding="no"?><testsuite/>', "unknown encoding"),
         (b"<html><body/></html>", "root element is 'html'"),
-        (b"\x89PNG\r\n", "not a results file"),
+        (b"\x89PNG\r\n", "not UTF-8 text"),
+        (b"3 passed in 0.1s\n", "not a results file"),
         (b'<!DOCTYPE t [<!ENTITY a "b">]><testsuite name="&a;"/>', "entity declarations"),
         ('<!DOCTYPE t [<!ENTITY a SYSTEM "a.txt">]><testsuite/>'.encode("utf-16"), "entity declarations"),
         (b"<testsuite>" * 1_000_000, "deeper than the limit of 100"),
@@ -156,12 +158,12 @@ def test_encodings_and_line_ends(read):
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_bad_files_are_refused_by_name(read, content, cause):
-    with pytest.raises(UsageError, match=rf"junit\.xml: .*{cause}"):
+    with pytest.raises(UsageError, match=rf"junit\.xml.*: .*{cause}"):
         read(content)
 
 
 def test_a_huge_file_is_refused_unread(tmp_path):
     with (tmp_path / "huge.xml").open("wb") as file:
-        file.truncate(MAX_BYTES + 1)
+        file.truncate(GIB + 1)
     with pytest.raises(UsageError, match=r"huge\.xml: larger than the limit of 1 GiB"):
         load_results(tmp_path / "huge.xml")

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from everydevice.cli.arguments import echo_json, files_argument, format_option, ledger_option
+from everydevice.cli.arguments import echo_json, files_argument, format_option, ledger_option, pause_gc
 from everydevice.cli.ledger_io import (
     checked_reason,
     clean_runs_option,
@@ -16,7 +16,6 @@ from everydevice.cli.ledger_io import (
     echo_some,
     open_ledger,
     outcome_json,
-    without_collector,
 )
 from everydevice.errors import UsageError, unknown
 from everydevice.ledger.accept import Changes, Request, plan
@@ -48,7 +47,6 @@ _KINDS = {kind.value.replace(" ", "-"): kind for kind in Kind}
 @dry_run_option
 @ledger_option
 @format_option()
-@without_collector()
 def command(
     files: tuple[Path, ...],
     reason: str | None,
@@ -70,6 +68,7 @@ def command(
 
     Give the files of all machines and shards at once. Exits 1 if a case that the filters pick stays red.
     """
+    pause_gc()
     if expires and expires.date() < date.today():
         raise UsageError(f"--expires: {expires.date()} is past, so the entries would excuse nothing.")
     before = open_ledger(ledger)

@@ -5,8 +5,15 @@ from typing import Any, get_args
 
 import click
 
-from everydevice.cli.arguments import echo_json, files_argument, format_option, ledger_option, project
-from everydevice.cli.ledger_io import clean_runs_option, echo_some, entries, open_ledger, without_collector
+from everydevice.cli.arguments import (
+    echo_json,
+    files_argument,
+    format_option,
+    ledger_option,
+    pause_gc,
+    project,
+)
+from everydevice.cli.ledger_io import clean_runs_option, echo_some, entries, open_ledger
 from everydevice.errors import UsageError
 from everydevice.ledger.audit import BLOCKING, Finding, Problem, audit
 from everydevice.ledger.file import Ledger
@@ -20,7 +27,6 @@ from everydevice.results.load import load_results
 @clean_runs_option
 @ledger_option
 @format_option()
-@without_collector()
 def command(
     files: tuple[Path, ...], check_issues: bool, clean_runs: int, ledger: Path | None, output_format: str
 ) -> None:
@@ -28,6 +34,7 @@ def command(
 
     Exits 1 on any of the first four.
     """
+    pause_gc()
     if ledger is not None and not ledger.exists():
         raise UsageError(f"--ledger: {ledger} does not exist.")
     known, (root, _) = open_ledger(ledger), project()

@@ -10,6 +10,7 @@ from everydevice.errors import UsageError
 from everydevice.history.bisection import Trial, bisect
 from everydevice.history.culprit import Culprit, Inquiry, inquire
 from everydevice.history.git import Repository
+from everydevice.ledger.patterns import normalised
 from everydevice.report.escape import shorten, terminal_line
 
 _TIMEOUT = 600.0
@@ -60,6 +61,8 @@ def command(
         raise UsageError("--good and --command need --run.")
     if not (test.strip() and test.isprintable()):
         raise UsageError(f"{test!r} is not a test's id.")
+    test = normalised(test) if ".py" in test else test.strip()
+    device = device and device.strip().lower()
     root, settings = project()
     repository = Repository(root)
     tip = repository.require(bad, "--bad") if bad else repository.trunk_tip(settings.trunk)
@@ -89,7 +92,9 @@ def _between(test: str, device: str | None, repository: Repository, good: str, b
 
 
 def _lines(answer: Culprit, ran: bool) -> Iterator[str]:
-    yield answer.id + f" on {answer.device}" * bool(answer.device) + f" in {answer.job}" * bool(answer.job)
+    device = f" on {answer.device}" if answer.device else ""
+    job = f" in {answer.job}" if answer.job else ""
+    yield f"{answer.id}{device}{job}"
     if answer.message:
         yield f"  | {shorten(answer.message, 300)}"
     if answer.culprit:

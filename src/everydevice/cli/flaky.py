@@ -17,10 +17,11 @@ from everydevice.history.flakes import find_flakes
 from everydevice.history.folder import run_files
 from everydevice.history.git import Repository
 from everydevice.history.parquet import Database
-from everydevice.history.quarantine import CLEAN_RUNS, MIN_FLAKES, plan_quarantine
+from everydevice.history.quarantine import MIN_FLAKES, plan_quarantine
 from everydevice.history.timelines import trunk_window
 from everydevice.ledger.edits import draft_edits
 from everydevice.ledger.file import load_ledger
+from everydevice.ledger.standing import CLEAN_RUNS
 from everydevice.report.flaky import flaky_json, flaky_outline
 from everydevice.report.markdown import lay_out_markdown
 from everydevice.report.text import lay_out_text

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from everydevice.cli.arguments import PATH, echo_json, format_option, ledger_option
+from everydevice.cli.arguments import PATH, echo_json, format_option, ledger_option, pause_gc
 from everydevice.cli.ledger_io import (
     checked_reason,
     dry_run_option,
@@ -51,10 +51,11 @@ def command(
     output_format: str,
 ) -> None:
     """Turn an existing skip list into ledger entries, with its comments and links as reasons."""
+    pause_gc()
     before = open_ledger(ledger)
-    items = [
-        i._replace(expect=expect) if expect and isinstance(i, Item) else i for i in _READERS[source](path)
-    ]
+    items = list(_READERS[source](path))
+    if expect:
+        items = [item._replace(expect=expect) if isinstance(item, Item) else item for item in items]
     imported = entries_for(before, items, path.name, checked_reason(reason))
     if not imported.used and (broken := [unused for unused in imported.unused if unused.is_fault]):
         name, why, _ = broken[0]

@@ -1,8 +1,6 @@
 """What accept, audit and import share."""
 
-import gc
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -33,16 +31,6 @@ clean_runs_option = click.option(
 def open_ledger(option: Path | None) -> Ledger:
     root, settings = project()
     return load_ledger(option or settings.ledger_path(root))
-
-
-@contextmanager
-def without_collector() -> Iterator[None]:
-    """Results hold no cycles, and searching a large run for them takes a third of the time."""
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.enable()
 
 
 def checked_reason(reason: str | None) -> str | None:

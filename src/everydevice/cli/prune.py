@@ -28,6 +28,5 @@ def command(
     if output_format == "json":
         echo_json({"removed": [Path(file.path).name for file in removed], "kept": kept, "dry_run": dry_run})
     else:
-        click.echo(
-            f"{'Would remove' if dry_run else 'Removed'} {len(removed):,} of {len(removed) + kept:,} runs."
-        )
+        verb = "Would remove" if dry_run else "Removed"
+        click.echo(f"{verb} {len(removed):,} of {len(removed) + kept:,} runs.")

@@ -41,5 +41,7 @@ def command(
         return
     for run in runs:
         state = "Recorded" if run.added else "Already recorded"
-        cases = f"{run.cases:,} case{'s' * (run.cases != 1)}{'' if run.complete else ', incomplete'}"
+        cases = "1 case" if run.cases == 1 else f"{run.cases:,} cases"
+        if not run.complete:
+            cases += ", incomplete"
         click.echo(terminal_line(f"{state} {run.source}: job {run.job} at {run.commit[:10]}, {cases}"))

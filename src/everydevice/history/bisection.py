@@ -128,14 +128,12 @@ def _worktree(repository: Repository) -> Iterator[tuple[Repository, Path]]:
 class _Search:
     def __init__(
         self, trial: Trial, tree: Repository, scratch: Path, repeat: int, say: Callable[[str], None]
-    ):
-        self._trial, self._root, self._scratch, self._repeat, self._say = (
-            trial,
-            tree.root,
-            scratch,
-            repeat,
-            say,
-        )
+    ) -> None:
+        self._trial = trial
+        self._root = tree.root
+        self._scratch = scratch
+        self._repeat = repeat
+        self._say = say
         self._git = Repository(scratch / "tree")
         self._good, self._bad = _Side(), _Side()
         self._failures: tuple[Failure, ...] = ()
@@ -152,10 +150,8 @@ class _Search:
                         f"the test does not run in a fresh worktree at {bad[:10]}. "
                         f"--command can say how to build and run it.\n{output}"
                     )
-                side.results += [
-                    first,
-                    *(self._run() if first.ran else first for _ in range(self._repeat - 1)),
-                ]
+                side.results.append(first)
+                side.results += (self._run() if first.ran else first for _ in range(self._repeat - 1))
             seen = tuple(failure for result in self._bad.results for failure in result.failures)
             self._failures = tuple(f for f in seen if seen_among(f, self._trial.inquiry.failures)) or seen
             self._say(f"{self._tally(self._bad)} at {bad[:10]}, and {self._tally(self._good)} at {good[:10]}")
@@ -182,8 +178,12 @@ class _Search:
             self._check_out(commit)
             word = self._decide(commit)
             self._git.ask("bisect", word, commit)  # which fails when only skipped commits are left
-            good, bad = commit if word == "good" else good, commit if word == "bad" else bad
-            skipped |= {commit} if word == "skip" else set()
+            if word == "good":
+                good = commit
+            elif word == "bad":
+                bad = commit
+            else:
+                skipped.add(commit)
 
     def summary(self) -> str:
         after, before = self._tally(self._bad), self._tally(self._good)

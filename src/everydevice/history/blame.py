@@ -29,9 +29,8 @@ class Finding(NamedTuple):
 def blame(head: Result, window: Window, sightings: Sightings, recent: int = RECENT_COMMITS) -> Finding:
     """A case is excused only if each of its failures is, so an old one hides no new one."""
     if not window.runs:
-        return Finding(
-            Blame.UNCLASSIFIED, head.failures[0], "This job has no history at the base or before it."
-        )
+        evidence = "This job has no history at the base or before it."
+        return Finding(Blame.UNCLASSIFIED, head.failures[0], evidence)
     on_trunk = FailureSet(distinct_failures(result for result, _ in sightings))
     if unseen := [failure for failure in head.failures if failure not in on_trunk]:
         return _unseen(unseen[0], window, sightings)
@@ -94,7 +93,7 @@ def _broken(failure: Failure, window: Window, timeline: Sequence[Point]) -> Find
     if not any(result.red for result in streak[0].results):
         evidence = f"It fails so at {where}, where the ledger or a mark expects that. Here none does."
         return Finding(Blame.NEW, failure, evidence, (window.sha(newest),))
-    since = f", and has since {window.sha(oldest)[:10]}" * (oldest != newest)
+    since = f", and has since {window.sha(oldest)[:10]}" if oldest != newest else ""
     commits = tuple(dict.fromkeys((window.sha(newest), window.sha(oldest))))
     return Finding(Blame.BROKEN_TRUNK, failure, f"It fails in the same way at {where}{since}.", commits)
 

@@ -58,9 +58,8 @@ def inquire(
     files = [file for file in stored if job is None or file.job_key == job_key(job)]
     if job is not None and not files:
         one_each = list({file.job_key: file for file in stored}.values())
-        raise unknown(
-            "job", job, sorted(run.header.job for run in database.runs(one_each)), where=str(folder)
-        )
+        jobs = sorted(run.header.job for run in database.runs(one_each))
+        raise unknown("job", job, jobs, where=str(folder))
     # Most breakages are young, so the rest of the history is read only if the start is not yet in sight.
     for commits in (100, ANCESTORS):
         window = open_window(database, files, lineage, commits)
@@ -72,27 +71,19 @@ def inquire(
             break
     if not inquiries:
         names = {tally.key.id for tally in database.tallies(window.runs[:20])}
-        raise unknown("test", test, names, where=f"{folder}{f', on {device}' if device else ''}")
+        raise unknown("test", test, names, where=f"{folder}, on {device}" if device else str(folder))
     return _most_telling(inquiries)
 
 
 def _inquiries(database: Database, window: Window, test: str, device: str | None) -> list[Inquiry]:
     sightings = database.sightings(window.runs, [test])
-    if not sightings:
-        tallies = database.tallies(window.runs, containing=test)
-        tallies = [tally for tally in tallies if device in (None, tally.key.device)]
-        named = [t for t in tallies if t.key.id.partition("[")[0].endswith(test) or t.key.id.endswith(test)]
-        tallies = named or tallies
-        ids = sorted({tally.key.id for tally in [t for t in tallies if t.fails] or tallies})
-        if len(ids) > 1:
-            raise UsageError(
-                f"{test!r} could be any of {len(ids)} tests, such as {ids[:5]}. Give one whole id."
-            )
-        sightings = database.sightings(window.runs, ids)
+    sightings = sightings or database.sightings(window.runs, _whole_id(database, window, test, device))
     inquiries = []
     lanes = window.lanes
     for key, seen in sightings.items():
-        for lane in sorted(set(lanes)) if device in (None, key.device) else ():
+        if device not in (None, key.device):
+            continue
+        for lane in sorted(set(lanes)):
             own = [(result, [place for place in places if lanes[place] == lane]) for result, places in seen]
             if timeline := window.timeline(own):
                 run = window.runs[lanes.index(lane)].header.run
@@ -100,6 +91,18 @@ def _inquiries(database: Database, window: Window, test: str, device: str | None
                 latest, failures = window.sha(timeline[0].distance), distinct_failures(timeline[0].results)
                 inquiries.append(Inquiry(answer, window.lineage, latest, failures, run))
     return inquiries
+
+
+def _whole_id(database: Database, window: Window, part: str, device: str | None) -> list[str]:
+    """The id that holds `part`, if any. Those that end in it, and then those that failed, come first."""
+    found = [t for t in database.tallies(window.runs, containing=part) if device in (None, t.key.device)]
+    ending = [t for t in found if t.key.id.endswith(part) or t.key.id.partition("[")[0].endswith(part)]
+    found = ending or found
+    found = [tally for tally in found if tally.fails] or found
+    ids = sorted({tally.key.id for tally in found})
+    if len(ids) > 1:
+        raise UsageError(f"{part!r} could be any of {len(ids)} tests, such as {ids[:5]}. Give one whole id.")
+    return ids
 
 
 def _wholly_run(window: Window) -> list[int]:
@@ -189,7 +192,7 @@ def _flaky(answer: Culprit, timeline: Sequence[Point], lineage: Lineage) -> Culp
 
 
 def accuse(answer: Culprit, commit: Commit) -> Culprit:
-    mainline = "-m 1 " * (len(commit.parents) > 1)
+    mainline = "-m 1 " if len(commit.parents) > 1 else ""
     revert = f"git revert {mainline}{commit.sha}"
     return replace(
         answer, status="found", culprit=commit.sha, bad=commit.sha, subject=commit.subject, revert=revert

@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from everydevice.history.git import Repository
 from everydevice.history.verdicts import AddedEntry, Coverage
-from everydevice.results.load import read_file, read_json
+from everydevice.model.files import read_bytes, read_json
 
 _HUNK = re.compile(r"@@ -\S+ \+(\d+)(?:,(\d+))? @@")
 
@@ -31,10 +31,10 @@ class _Report(Struct):
 
 def added_entries(repository: Repository, ledger: Path, base: str, head: str | None) -> list[AddedEntry]:
     """What the ledger expects at `head`, or with none in the working tree, and did not at `base`."""
-    after = repository.file_at(head, ledger) if head else read_file(ledger) if ledger.exists() else b""
+    after = repository.file_at(head, ledger) if head else read_bytes(ledger, missing_ok=True)
     if not after or after == (before := repository.file_at(base, ledger)):
         return []
-    from everydevice.ledger.file import parse_ledger
+    from everydevice.ledger.file import parse_ledger  # slow to import, and most changes leave it alone
 
     old, new = (parse_ledger(data, ledger).rules for data in (before, after))
     # An entry whose wording alone changed excuses nothing more. One whose conditions changed may.

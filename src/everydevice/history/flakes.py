@@ -58,13 +58,16 @@ def clean_passes(timeline: Iterable[Point]) -> int:
     return sum(point.passes for point in takewhile(lambda point: not point.fails, timeline))
 
 
+def _fails_in_a_row(timeline: Iterable[Point]) -> int:
+    return sum(point.fails for point in takewhile(lambda point: not point.passes, timeline))
+
+
 def _flake(key: CaseKey, by_job: Timelines, window: Window) -> Flake | None:
     jobs = {job: points for job, points in by_job.items() if any(p.passes and p.fails for p in points)}
     if not jobs:
         return None
-    mixed = sorted(
-        (p for points in jobs.values() for p in points if p.passes and p.fails), key=lambda p: p[0]
-    )
+    mixed = [point for points in jobs.values() for point in points if point.passes and point.fails]
+    mixed.sort(key=lambda point: point.distance)
     failures = distinct_failures(result for point in mixed for result in point.results)
     counted = [point for points in jobs.values() for point in outside_breakages(points)]
     results = (result for point in counted if point.fails for result in point.results)
@@ -78,5 +81,5 @@ def _flake(key: CaseKey, by_job: Timelines, window: Window) -> Flake | None:
         commits=tuple(dict.fromkeys(window.sha(point.distance) for point in mixed)),
         failures=failures,
         clean=min(map(clean_passes, jobs.values())),
-        failing=max(sum(p.fails for p in takewhile(lambda p: not p.passes, ps)) for ps in by_job.values()),
+        failing=max(map(_fails_in_a_row, by_job.values())),
     )

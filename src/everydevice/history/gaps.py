@@ -8,7 +8,8 @@ from msgspec import Struct
 from everydevice.errors import UsageError, nearest
 from everydevice.history.verdicts import Blocker
 from everydevice.model.cases import Case, Outcome, Results, unjudged_suites
-from everydevice.results.load import read_json
+from everydevice.model.files import read_json
+from everydevice.model.jobs import parse_shard
 from everydevice.results.shards import missing_shards
 
 Expected = Mapping[str, Sequence[tuple[int, int]]]  # job: its shards, if it has any
@@ -29,10 +30,11 @@ def load_plan(path: Path) -> dict[str, list[tuple[int, int]]]:
         shards = expected.setdefault(planned.job, [])
         if planned.shard:
             try:
-                index, total = map(int, planned.shard.split("/"))
-            except ValueError:
-                raise UsageError(f"{path}: the shard {planned.shard!r} is not I/N, such as 1/4.") from None
-            shards += [(index, total)] * (total > 1)
+                index, total = parse_shard(planned.shard)
+            except UsageError as error:
+                raise UsageError(f"{path}: bad shard {planned.shard!r}: {error}") from None
+            if total > 1:
+                shards.append((index, total))
     return expected
 
 
@@ -69,13 +71,11 @@ def _unfinished(job: str, files: Sequence[Results]) -> Iterator[Blocker]:
             yield Blocker(kind="empty", job=job, message=f"{results.source} is empty: it holds no test case.")
     cases = [case for results in files for case in results.cases]
     if not any(map(_was_tested, cases)) and (cases or all(results.run.selection.shard for results in files)):
-        yield Blocker(
-            kind="empty", job=job, message="No test ran and was judged: the run is as good as empty."
-        )
+        message = "No test ran and was judged: the run is as good as empty."
+        yield Blocker(kind="empty", job=job, message=message)
     problems = [problem for results in files if results.end for problem in results.end.problems]
-    for problem in dict.fromkeys(
-        problems or map("{}: no sample could be judged".format, unjudged_suites(cases))
-    ):
+    problems = problems or [f"{suite}: no sample could be judged" for suite in unjudged_suites(cases)]
+    for problem in dict.fromkeys(problems):
         yield Blocker(kind="problem", job=job, message=problem)
 
 

@@ -18,10 +18,7 @@ _REVERTS = re.compile(r"reverts commit ([0-9a-f]{7,64})", re.IGNORECASE)
 _REVERT_SUBJECT = re.compile(r'Revert "(.*)"(?: \(#\d+\))?')
 _PULL_REQUEST = re.compile(r" \(#\d+\)$")
 _FETCH = "Run `git fetch --unshallow origin`, or give actions/checkout `fetch-depth: 0`."
-
-
-def _local(trunk: str | None) -> list[str]:
-    return [f"refs/heads/{name}" for name in ([trunk] if trunk else _TRUNKS)]
+_SHALLOW = f"This clone is shallow. {_FETCH}"
 
 
 class Commit(NamedTuple):
@@ -85,22 +82,21 @@ class Repository:
         except OSError as error:
             raise UsageError(f"git cannot be run: {error.strerror}") from None
         if done.returncode:
-            raise UsageError(
-                f"git {args[0]}: {(done.stderr or done.stdout).decode(errors='replace').strip()}"
-            )
+            said = (done.stderr or done.stdout).decode(errors="replace").strip()
+            raise UsageError(f"git {args[0]}: {said}")
         return done.stdout
 
     @cached_property
-    def _shallow(self) -> str | None:
+    def _shallow_answer(self) -> str | None:
         return self.ask("rev-parse", "--is-shallow-repository")
 
     @property
     def exists(self) -> bool:
-        return self._shallow is not None
+        return self._shallow_answer is not None
 
     @property
-    def advice(self) -> str:
-        return f"This clone is shallow. {_FETCH}" if self._shallow == "true" else "Fetch it with `git fetch`."
+    def _is_shallow(self) -> bool:
+        return self._shallow_answer == "true"
 
     def resolve(self, revision: str) -> str | None:
         return self.ask("rev-parse", "--verify", "--quiet", "--end-of-options", f"{revision}^{{commit}}")
@@ -118,7 +114,8 @@ class Repository:
             return sha
         if not self.exists:
             raise UsageError(f"{self.root} is not in a git repository, which is needed to find {what}.")
-        raise UsageError(f"{what} {revision!r} is not in this clone. {self.advice}")
+        advice = _SHALLOW if self._is_shallow else "Fetch it with `git fetch`."
+        raise UsageError(f"{what} {revision!r} is not in this clone. {advice}")
 
     def trunk(self, name: str | None) -> str | None:
         """The trunk's tip: of the `trunk` setting, or of the usual branches."""
@@ -129,7 +126,8 @@ class Repository:
     def trunk_tip(self, name: str | None) -> str:
         """The local branch if it is ahead of the remote one. With no trunk, what is checked out."""
         tip = self.trunk(name) or self.require("HEAD", "the trunk")
-        ahead = self.ask("for-each-ref", "--contains", tip, "--format=%(objectname)", *_local(name))
+        local = [f"refs/heads/{branch}" for branch in ([name] if name else _TRUNKS)]
+        ahead = self.ask("for-each-ref", "--contains", tip, "--format=%(objectname)", *local)
         return ahead.split()[0] if ahead else tip
 
     def default_base(self, head: str | None, trunk_name: str | None) -> str:
@@ -139,19 +137,15 @@ class Repository:
         trunk = (target and self.resolve(f"origin/{target}")) or self.trunk(trunk_name)
         base = trunk and self.ask("merge-base", head, trunk)
         if not base:
-            cause = (
-                f"This clone is shallow. {_FETCH}"
-                if self._shallow == "true"
-                else "Set `trunk` to its branch."
-            )
+            cause = _SHALLOW if self._is_shallow else "Set `trunk` to its branch."
             raise UsageError(f"cannot tell where {head[:10]} left the trunk. {cause} Or give --base SHA.")
         if base != head or self._has_edits_on(head):
             return base
         # A trunk commit answers for its own change.
         if parent := self.resolve(f"{head}^"):
             return parent
-        if self._shallow == "true":
-            raise UsageError(f"the parent of {head[:10]} is not in this clone. {self.advice}")
+        if self._is_shallow:
+            raise UsageError(f"the parent of {head[:10]} is not in this clone. {_SHALLOW}")
         return head
 
     def _has_edits_on(self, commit: str) -> bool:
@@ -167,7 +161,7 @@ class Repository:
             sha, time, *parents = names.split()
             commits.append(Commit(sha, int(time), subject, tuple(parents), body))
         cut = f"This clone is shallow, so history before {commits[-1].sha[:10]} is no evidence. {_FETCH}"
-        return Lineage(tuple(commits), (cut,) if self._shallow == "true" else ())
+        return Lineage(tuple(commits), (cut,) if self._is_shallow else ())
 
     def file_at(self, commit: str, path: Path) -> bytes:
         """Empty if the commit lacks the file."""

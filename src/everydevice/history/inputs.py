@@ -8,7 +8,8 @@ from msgspec.structs import replace
 
 from everydevice.errors import UsageError
 from everydevice.model.cases import Results
-from everydevice.results.load import is_xml, parse_file, read_file
+from everydevice.model.files import read_bytes
+from everydevice.results.load import is_xml, parse_file
 
 DEFAULT_JOB = "default"
 
@@ -23,7 +24,7 @@ def read_inputs(paths: Sequence[Path], job: str | None, default_job: str | None 
     """`job` names the job of the files that name none. If all name the same, it replaces that."""
     if job is not None and not (job.strip() and job.isprintable()):
         raise UsageError(f"--job {job!r} is not a name.")
-    contents = {data: path for path in paths for data in [read_file(path)]}  # a copy is not a second run
+    contents = {read_bytes(path): path for path in paths}  # a copy is not a second run
     files = {data: parse_file(data, str(path)) for data, path in contents.items()}
     named = {results.run.job or "" for results in files.values()}
     replaces = "" not in named

@@ -119,12 +119,11 @@ class Database:
         self, runs: Sequence[StoredRun], *, failing: bool = False, containing: str = ""
     ) -> list[Tally]:
         """Of the tests whose id contains some text. `failing` counts only results that failed."""
-        conditions = ["fails > 0"] * failing + ["contains(id, $text)"] * bool(containing) or ["true"]
         sql = f"""
             SELECT id, device, dtype, "check", sum(passes)::BIGINT, sum(fails)::BIGINT
-            FROM {_RUNS} WHERE {" AND ".join(conditions)} GROUP BY ALL
+            FROM {_RUNS} WHERE {"fails > 0" if failing else "true"} AND contains(id, $text) GROUP BY ALL
         """
-        rows = self._query(sql, _paths(runs), **({"text": containing} if containing else {}))
+        rows = self._query(sql, _paths(runs), text=containing)
         return [Tally(CaseKey(*row[:4]), row[4], row[5]) for row in rows]
 
     def _query(self, sql: str, paths: list[str], **values: str) -> list[Any]:

@@ -13,20 +13,17 @@ from everydevice.ledger.edits import Edit
 from everydevice.ledger.file import Ledger
 from everydevice.ledger.patterns import escape
 from everydevice.ledger.pins import pins_for
-from everydevice.ledger.rules import STRICT, Machine, Rule, covering
-from everydevice.model.cases import Run
+from everydevice.ledger.rules import STRICT, Rule, covering, machine_of
 from everydevice.model.ids import CaseKey
 from everydevice.results.junit import UNRECORDED
 
 MIN_FLAKES = 2
-CLEAN_RUNS = 150
 
 State = Literal["quarantine", "quarantined", "watch", "broken", "recovered", "expected", "unpinnable"]
 
 _REASON = "Flaky on the trunk; quarantined by `everydevice flaky`"
-_BROKEN_CHANCE = (
-    1e-3  # a quarantine ends if so unlikely a run of failures, or one this long, shows a breakage
-)
+# A quarantine ends when failures in a row are this unlikely, or this many: the test is broken.
+_BROKEN_CHANCE = 1e-3
 _BROKEN_FAILS = 10
 
 
@@ -52,25 +49,28 @@ def plan_quarantine(
     clean_runs: int,
 ) -> Quarantine:
     states: list[State] = []
-    edits: list[Edit] = []
+    added: list[Rule] = []
     for flake in flakes:
         state, rules = _decide(flake, ledger, min_flakes, clean_runs)
         states.append(state)
-        edits += [Edit(None, rules)] * bool(rules)
+        added += rules
     broken = {
         escape(flake.key.id)
         for flake in flakes
         if flake.broken and (flake.failing >= _BROKEN_FAILS or flake.fails_beyond(_BROKEN_CHANCE))
     }
     clean = set(_clean_patterns(ledger, database, window, clean_runs))
+    edits = [Edit(None, tuple(added))] if added else []
     releases = []
     for rule in (rule for rule in ledger.rules if rule.expect == "flaky"):
-        if leaving := [test for test in rule.tests if test in broken or (rule.number, test) in clean]:
-            releases += [
-                Release(test, rule.devices, "broken" if test in broken else "clean") for test in leaving
-            ]
-            staying = tuple(test for test in rule.tests if test not in leaving)
-            edits.append(Edit(rule, (replace(rule, tests=staying),) * bool(staying)))
+        staying = []
+        for test in rule.tests:
+            if test in broken or (rule.number, test) in clean:
+                releases.append(Release(test, rule.devices, "broken" if test in broken else "clean"))
+            else:
+                staying.append(test)
+        if len(staying) < len(rule.tests):
+            edits.append(Edit(rule, (replace(rule, tests=tuple(staying)),) if staying else ()))
     return Quarantine(states, list(dict.fromkeys(releases)), edits)
 
 
@@ -120,12 +120,11 @@ def _clean_patterns(
         for rule in index.matching(tally.key):
             matched[rule.number, rule].append(tally.key)
     # Passes on a machine that the entry leaves out say nothing about it.
-    machines = [_machine(run.header.run) for run in window.runs]
+    machines = [machine_of(run.header.run) for run in window.runs]
     by_runs: dict[tuple[bool, ...], list[tuple[Rule, list[CaseKey]]]] = defaultdict(list)
     for (_, rule), keys in matched.items():
-        holds = {
-            m: all(rule.holds_on(m, device) for device in {key.device for key in keys}) for m in set(machines)
-        }
+        devices = {key.device for key in keys}
+        holds = {machine: all(rule.holds_on(machine, d) for d in devices) for machine in set(machines)}
         by_runs[tuple(holds[machine] for machine in machines)].append((rule, keys))
     for runs, patterns in by_runs.items():
         lines = timelines(database, window.only(runs), list({key for _, keys in patterns for key in keys}))
@@ -137,7 +136,3 @@ def _clean_patterns(
                 passes.append(min(flaked) if flaked else sum(map(clean_passes, by_job)))
             if min(passes) >= needed:
                 yield rule.number, rule.tests[0]
-
-
-def _machine(run: Run) -> Machine:
-    return Machine(run.platform, run.selection.mode, run.versions.get("torch"), tuple(run.hardware.items()))

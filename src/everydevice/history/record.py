@@ -14,12 +14,12 @@ from everydevice.history.git import Repository
 from everydevice.history.inputs import Input
 from everydevice.history.parquet import Database
 from everydevice.history.runs import Header
-from everydevice.model.cases import Outcome
+from everydevice.model.cases import Outcome, Results
 
 MAX_ID = 1_000_000
 
 
-class Recorded(Struct, frozen=True, kw_only=True):
+class Recorded(Struct, frozen=True):
     source: str
     commit: str
     job: str
@@ -33,46 +33,43 @@ def record(
 ) -> list[Recorded]:
     """Every input is checked before any is written."""
     commit_name = cache(repository.commit_name)
-    commits = []
-    for _, results, _ in inputs:
-        if not results.cases:
-            raise UsageError(f"{results.source}: the run is empty: it holds no test case.")
-        if max([len(case.id) for case in results.cases]) > MAX_ID:
-            raise UsageError(
-                f"{results.source}: a test's name is longer than the limit of {MAX_ID:,} characters."
-            )
-        if not (revision := commit or results.run.commit):
-            raise UsageError(f"{results.source}: the file does not name its commit. Give --commit SHA.")
-        commits.append(commit_name(revision))
+    commits = [commit_name(_checked_revision(source.results, commit)) for source in inputs]
     database = Database()
     recorded = []
     for (data, results, job), sha in zip(inputs, commits, strict=True):
+        header = _header(results, sha, job)
         path = folder / file_name(sha, job, data)
-        counts = Counter([case.outcome for case in results.cases])
-        complete = results.end is not None and not counts[Outcome.NOT_RUN]
         if added := not path.is_file():
-            header = Header(
-                commit=sha,
-                job=job,
-                recorded=datetime.now(UTC).isoformat(),
-                complete=complete,
-                counts=dict(counts),
-                red=sum([c.red for c in results.cases if c.expected or c.outcome != "passed"]),
-                problems=results.end.problems if results.end else (),
-                run=results.run,
-            )
             database.write(path, header, results.cases)
-        recorded.append(
-            Recorded(
-                source=results.source,
-                commit=sha,
-                job=job,
-                cases=counts.total(),
-                complete=complete,
-                added=added,
-            )
-        )
+        recorded.append(Recorded(results.source, sha, job, len(results.cases), header.complete, added))
     return recorded
+
+
+def _checked_revision(results: Results, commit: str | None) -> str:
+    if not results.cases:
+        raise UsageError(f"{results.source}: the run is empty: it holds no test case.")
+    if max([len(case.id) for case in results.cases]) > MAX_ID:
+        raise UsageError(
+            f"{results.source}: a test's name is longer than the limit of {MAX_ID:,} characters."
+        )
+    if not (revision := commit or results.run.commit):
+        raise UsageError(f"{results.source}: the file does not name its commit. Give --commit SHA.")
+    return revision
+
+
+def _header(results: Results, commit: str, job: str) -> Header:
+    counts = Counter([case.outcome for case in results.cases])
+    plain_pass = Outcome.PASSED  # looked up once for each case
+    return Header(
+        commit=commit,
+        job=job,
+        recorded=datetime.now(UTC).isoformat(),
+        complete=results.end is not None and not counts[Outcome.NOT_RUN],
+        counts=dict(counts),
+        red=sum(case.red for case in results.cases if case.expected or case.outcome is not plain_pass),
+        problems=results.end.problems if results.end else (),
+        run=results.run,
+    )
 
 
 def prune(folder: Path, *, keep: int | None, days: int | None, dry_run: bool) -> tuple[list[RunFile], int]:

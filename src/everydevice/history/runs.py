@@ -9,12 +9,12 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from everydevice.model.cases import FAILING, Case, Failure, Kind, Outcome, Run
+from everydevice.model.failures import MESSAGE_LIMIT
 from everydevice.model.signatures import FailureSet
 
 HISTORY_VERSION = 1
 UNEXPECTED_PASS = Failure(Kind.MISSING_ERROR, "it passed, but a ledger entry or a mark expects it to fail")
 
-_KINDS = {Outcome.CRASHED: Kind.CRASH, Outcome.TIMEOUT: Kind.TIMEOUT}
 # Any assertion in a test could say these.
 _BARE = re.compile(
     r"(assert (not )?(False|True|None|0))?|(False|None) is not true|True is not false|unexpectedly None|"
@@ -77,9 +77,9 @@ def result_of(case: Case) -> Result:
     outcomes = [attempt.outcome for attempt in case.attempts]
     passes, fails = outcomes.count(Outcome.PASSED), sum(outcome in FAILING for outcome in outcomes)
     if case.outcome in FAILING:
-        unexplained = Failure(case.kind or _KINDS.get(case.outcome, Kind.RAISED), case.detail[-2000:])
-        passes = max(passes, case.outcome is Outcome.FLAKY)
-        first, *others = case.failures or (unexplained,)
+        if case.outcome is Outcome.FLAKY:
+            passes = max(passes, 1)
+        first, *others = case.failures or (case.unexplained(case.detail[-MESSAGE_LIMIT:]),)
         failures = _with_statement(first, case.detail), *others
         return Result(case.outcome, passes, max(fails, 1), failures, case.red)
     if case.outcome is not Outcome.PASSED:

@@ -28,7 +28,9 @@ class Point(NamedTuple):
 
     def times(self, failure: Failure) -> int:
         """The attempts that failed in this way."""
-        return self.fails and sum(r.fails for r in self.results if failure in r.failure_set)
+        if not self.fails:
+            return 0
+        return sum(result.fails for result in self.results if failure in result.failure_set)
 
     def is_broken(self, failure: Failure) -> bool:
         return not self.passes and self.times(failure) > 0
@@ -130,10 +132,8 @@ def _trunk_lineage(
 ) -> Lineage:
     """The trunk as git has it or, where git has none of the recorded commits, in the order of recording."""
     recorded = {file.commit for file in files}
-    tips = dict.fromkeys(
-        filter(None, [repository.trunk(trunk), None if trunk else repository.resolve("HEAD")])
-    )
-    lineages = [repository.lineage(tip) for tip in tips]
+    tips = repository.trunk(trunk), None if trunk else repository.resolve("HEAD")
+    lineages = [repository.lineage(tip) for tip in dict.fromkeys(tips) if tip]
     # A checkout can be ahead of the branch that it last fetched.
     covered = [sum(lineage.distance(sha) is not None for sha in recorded) for lineage in lineages]
     if any(covered) and not lineages[0].notes:

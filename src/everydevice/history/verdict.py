@@ -103,9 +103,8 @@ def verdict(
         )
         _add_changes(whole, job, cases, past.nearest, complete=all(b.job != job for b in blockers))
     whole.failures.sort(key=lambda judged: (list(Blame).index(judged.blame), judged.job, judged.id))
-    return replace(
-        whole, mergeable=not blockers and not any(judged.blame.blocks for judged in whole.failures)
-    )
+    blocked = blockers or any(judged.blame.blocks for judged in whole.failures)
+    return replace(whole, mergeable=not blocked)
 
 
 def _by_lane(head: Iterable[Results]) -> dict[Lane, list[Results]]:
@@ -123,8 +122,10 @@ def _judge(
     job: str, cases: Sequence[Case], past: JobHistory, unstable: bool, recent: int
 ) -> Iterator[Judged]:
     red = {TestKey(case.id, case.device): case for case in cases if _is_failure(case)}
+    if not red:
+        return
     results: dict[TestKey, list[Result]] = {test: [] for test in red}
-    for case in cases if red else ():  # a job that was run again has a test in several files
+    for case in cases:  # a job that was run again has a test in several files
         if (case.id, case.device) in results:
             results[TestKey(case.id, case.device)].append(result_of(case))
     for test, case in red.items():

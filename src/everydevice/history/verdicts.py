@@ -9,7 +9,7 @@ from msgspec import Struct, field
 
 from everydevice.errors import UsageError, refuse_newer
 from everydevice.model.cases import Kind, Outcome
-from everydevice.results.load import read_json
+from everydevice.model.files import read_json
 
 VERDICT_VERSION = 1
 

@@ -9,17 +9,11 @@ from typing import NamedTuple
 from everydevice.errors import UsageError
 from everydevice.ledger.edits import Edit
 from everydevice.ledger.file import Ledger
-from everydevice.ledger.narrowing import is_emptied, is_for_other_devices, narrowed
+from everydevice.ledger.narrowing import emptied, is_for_other_devices, narrowed
 from everydevice.ledger.new_entries import Taken, new_entries
 from everydevice.ledger.observations import Evidence, Observation
 from everydevice.ledger.patterns import PatternIndex, selected_by
-from everydevice.ledger.rules import (
-    UNTRIAGED,
-    Rule,
-    covering,
-    error_name,
-    expectation_for,
-)
+from everydevice.ledger.rules import UNTRIAGED, Rule, covering, error_name, expectation_for
 from everydevice.ledger.standing import CLEAN_RUNS, Standing, applying_rules, is_known, standings_of
 from everydevice.model.cases import Expect, Failure, Kind, Results
 from everydevice.model.names import device_matches
@@ -94,14 +88,13 @@ class _Planner:
                 changes.edits.append(Edit(rule, tuple(rest)))
                 if rest and dropped.issuperset(standings) and not rule.devices:
                     self._say_why_it_stays(rule, dropped)
-            elif rule.except_ and rule.number not in self._standings and is_emptied(rule, self._evidence):
-                changes.edits.append(Edit(rule, ()))
+        idle = (rule for rule in self._ledger.rules if rule.number not in self._standings)
+        changes.edits += (Edit(rule, ()) for rule in emptied(self._ledger, idle, self._evidence))
         if taken:
             reason = request.reason or f"{UNTRIAGED}: not implemented"
             template = Rule(expect="fail", reason=reason, issue=request.issue, expires=request.expires)
-            changes.edits.append(
-                Edit(None, tuple(new_entries(taken, template, self._ledger, self._evidence)))
-            )
+            added = new_entries(taken, template, self._ledger, self._evidence)
+            changes.edits.append(Edit(None, tuple(added)))
         changes.accepted = list(dict.fromkeys(case.seen.key.id for case in taken))
         changes.cleared = list(dict.fromkeys(changes.cleared))
         return changes
@@ -146,13 +139,11 @@ class _Planner:
 
     def _is_picked(self, seen: Observation) -> bool:
         request, key = self._request, seen.key
+        on_device = any(key.device and device_matches(pattern, key.device) for pattern in request.devices)
         return (
             (not request.dtypes or key.dtype in request.dtypes)
             and (not request.checks or key.check in request.checks)
-            and (
-                not request.devices
-                or any(key.device and device_matches(p, key.device) for p in request.devices)
-            )
+            and (not request.devices or on_device)
             and (not request.kinds or any(failure.kind in request.kinds for failure in seen.failures))
             and (not request.tests or bool(self._tests.find(seen.names)))
         )
@@ -193,9 +184,9 @@ class _Planner:
             return "fails in teardown, which no entry excuses"
         if any(failure.raises == "UsageError" for failure in new):
             return "is wrongly written: fix the test"
-        if any(case.marked and case.expected == "fail" for case in seen.failed) and not (
-            seen.key.check and expect == "fail"
-        ):
+        marked = any(case.marked and case.expected == "fail" for case in seen.failed)
+        fits_beside_mark = seen.key.check and expect == "fail"  # a suite's case fails in many ways at once
+        if marked and not fits_beside_mark:
             return "is marked to fail in another way: change the mark"
         if seen.passes and not self._request.flaky:
             return "passed in one run and failed in another: rerun it, or give --flaky with a --reason"

@@ -10,7 +10,7 @@ from everydevice.ledger.file import Ledger
 from everydevice.ledger.observations import Evidence, Observation, is_placeholder
 from everydevice.ledger.patterns import PatternIndex, literal_parts, twin
 from everydevice.ledger.rules import Rule
-from everydevice.ledger.standing import CLEAN_RUNS, Standing, applying_rules, standings_of
+from everydevice.ledger.standing import CLEAN_RUNS, Standing, applying_rules, attempts_of, standings_of
 from everydevice.model.cases import Results
 from everydevice.model.ids import guess_key
 from everydevice.model.names import device_matches
@@ -52,10 +52,9 @@ def audit(
         findings += dead
         if rule.expired:
             findings.append(Finding("expired", rule, f"it expired on {rule.expires}"))
-        elif len(dead) < len(rule.tests) and (
-            finding := _judged(rule, standings.get(rule.number, {}), clean_runs)
-        ):
-            findings.append(finding)
+        elif len(dead) < len(rule.tests):
+            finding = _judged(rule, standings.get(rule.number, {}), clean_runs)
+            findings += [finding] if finding else []
         if rule.untriaged:
             findings.append(Finding("untriaged", rule, "nobody has written its reason"))
     return Audit(findings, evidence.gaps())
@@ -75,11 +74,10 @@ def _judged(rule: Rule, standings: dict[Observation, Standing], clean_runs: int)
         return None
     if changed:
         return Finding("stale", rule, "every case that ran fails in another way", tuple(changed))
-    passes = [sum(len(case.attempts) or 1 for case in seen.passes) for seen in standings if seen.passes]
+    passes = [attempts_of(seen.passes) for seen in standings if seen.passes]
     if rule.expect == "flaky" and passes:
-        message = (
-            f"{min(passes)} of the {clean_runs} clean runs that would clear it (--ed-repeat gathers them)"
-        )
+        message = f"{min(passes)} of the {clean_runs} clean runs that would clear it"
+        message += " (--ed-repeat gathers them)"
     elif rule.expect == "skip" and standings:
         message = "its cases were skipped (--ed-run-skipped tries them)"
     elif rule.expect in ("crash", "timeout") and standings:
@@ -106,12 +104,10 @@ class _Tests:
     def dead_patterns(self, rule: Rule) -> Iterator[Finding]:
         listed = set(rule.tests)
         for pattern in rule.tests:
-            paired = twin(pattern) in listed
-            if pattern in self._alive or (
-                paired and (twin(pattern) in self._alive or pattern.endswith("[*]"))
-            ):
+            # Twins live if either does, and are reported once.
+            if twin(pattern) in listed and (twin(pattern) in self._alive or pattern.endswith("[*]")):
                 continue
-            if self._is_dead(pattern, rule):
+            if pattern not in self._alive and self._is_dead(pattern, rule):
                 nearest = self._nearest(pattern)
                 message = f"{pattern} matches no test" + (f". Did you mean {nearest}?" if nearest else "")
                 yield Finding("dead", rule, message, (pattern,), nearest)
@@ -122,16 +118,15 @@ class _Tests:
         path, in_file, _ = parts[0].partition("::")
         if in_file and path.endswith(".py") and path not in self._files and self._is_at_root:
             return not self._exists(path)
-        if (
-            not self._evidence.is_whole(pattern, "dtypes", "checks")
-            or pattern.partition("[")[0] in self._absent
-        ):
+        has_no_case_here = pattern.partition("[")[0] in self._absent
+        if has_no_case_here or not self._evidence.is_whole(pattern, "dtypes", "checks"):
             return False
         # Classes that PyTorch generates, and the catalogue's cases, exist only for the devices that ran.
-        named = guess_key("".join(parts), self._evidence.backends).device
-        devices = (
-            [named] if named else rule.devices if pattern.count("::") != 1 or not path.endswith(".py") else []
-        )
+        if named := guess_key("".join(parts), self._evidence.backends).device:
+            devices: Sequence[str] = [named]
+        else:
+            is_function = pattern.count("::") == 1 and path.endswith(".py")
+            devices = () if is_function else rule.devices
         return not devices or any(device_matches(p, ran) for p in devices for ran in self._evidence.devices)
 
     @cached_property

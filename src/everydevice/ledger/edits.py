@@ -1,17 +1,12 @@
-"""Changes to the ledger: collected as `Edit`s, shown as a `Draft`'s diff, then saved.
-
-draft = draft_edits(ledger, [Edit(None, (new_rule,)), Edit(stale_rule, ())])
-print(draft.diff())
-draft.save()
-"""
+"""Changes to the ledger: collected as `Edit`s, shown as a `Draft`'s diff, then saved."""
 
 import codecs
-import difflib
 import os
 import re
 import shutil
 import sys
 import tempfile
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -20,10 +15,12 @@ from typing import Any, NamedTuple
 import tomlrt
 
 from everydevice.errors import UsageError
-from everydevice.ledger.file import LEDGER_VERSION, Ledger, decoded, parse_ledger, read_bytes
+from everydevice.ledger.diff import unified_diff
+from everydevice.ledger.file import LEDGER_VERSION, Ledger, ledger_bytes, parse_ledger
 from everydevice.ledger.patterns import normalised
 from everydevice.ledger.rules import Rule
-from everydevice.ledger.schema import table_of
+from everydevice.ledger.schema import field_name, parse_value, table_of, with_groups
+from everydevice.model.files import decoded
 from everydevice.model.names import DEVICE_GROUPS, DEVICES
 
 _PATTERN_KEYS = ("tests", "except")
@@ -47,8 +44,7 @@ class Draft:
 
     def diff(self) -> str:
         old, new = (decoded(side.data, side.path).splitlines() for side in (self.before, self.after))
-        name = self.before.path.name
-        return "\n".join(difflib.unified_diff(old, new, name, name, lineterm=""))
+        return unified_diff(old, new, self.before.path.name)
 
     def save(self) -> None:
         """Replace the file in one step, unless someone else has changed it since it was read."""
@@ -63,7 +59,7 @@ class Draft:
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             with FileLock(lock):
-                if read_bytes(path, missing_ok=True) != self.before.data:
+                if ledger_bytes(path) != self.before.data:
                     raise UsageError(
                         f"{path} changed while this command ran, and was left alone. Run it again."
                     )
@@ -104,15 +100,14 @@ def draft_edits(ledger: Ledger, edits: Iterable[Edit]) -> Draft:
 
 def _merge_into(places: list[list[Rule]], additions: list[Rule]) -> list[Rule]:
     """An addition joins an entry that differs from it only in its tests. Returns the others."""
-    added: list[Rule] = []
-    homes = {replace(rule, tests=()): (place, at) for place in places for at, rule in enumerate(place)}
+    tests: dict[Rule, list[str]] = defaultdict(list)  # by all else that an entry says
     for rule in additions:
-        place, at = homes.setdefault(replace(rule, tests=()), (added, len(added)))
-        if at == len(place):
-            place.append(rule)
-        else:
-            place[at] = replace(place[at], tests=tuple(dict.fromkeys((*place[at].tests, *rule.tests))))
-    return added
+        tests[replace(rule, tests=())] += rule.tests
+    for place in reversed(places):
+        for at, rule in enumerate(place):
+            if more := tests.pop(replace(rule, tests=()), None):
+                place[at] = replace(rule, tests=tuple(dict.fromkeys((*rule.tests, *more))))
+    return [replace(rule, tests=tuple(dict.fromkeys(own))) for rule, own in tests.items()]
 
 
 def _declare_backends(document: tomlrt.Document, ledger: Ledger, rules: list[Rule]) -> None:
@@ -127,20 +122,36 @@ def _rewrite(document: tomlrt.Document, index: int, old: Rule, new: list[Rule]) 
     if not new:
         _remove(document, index)
         return
+    if new == [old]:
+        return
+    entry = entries[index]
     for rule in reversed(new[1:]):
         _insert(entries, index + 1, rule)
-    if new[0] == old:
-        return
-    entry, before, after = entries[index], table_of(old), table_of(new[0])
+        _copy_comments(entry, entries[index + 1])
+    before, after = table_of(old), table_of(new[0])
     for key in before.keys() - after.keys():
         del entry[key]
     for key, value in after.items():
         if value == before.get(key):
             continue
-        if key in _PATTERN_KEYS and isinstance(entry.get(key), list):
-            _update_patterns(entry.array(key), value)
+        if isinstance(entry.get(key), list):
+            _update_list(entry.array(key), key, new[0])
         else:
             entry[key] = _laid_out(key, value)
+
+
+def _copy_comments(source: tomlrt.Table, target: tomlrt.Table) -> None:
+    """A test that moves to another entry takes its comments along."""
+    if not isinstance(old := source["tests"], tomlrt.Array):
+        return
+    new = target.array("tests")
+    places = {pattern: place for place, pattern in enumerate(new)}
+    for old_place, pattern in enumerate(old):
+        if (place := places.get(normalised(pattern))) is not None:
+            if old_place in old.comments:
+                new.comments[place] = old.comments[old_place]
+            if old_place in old.leading_comments:
+                new.leading_comments[place] = old.leading_comments[old_place]
 
 
 def _remove(document: tomlrt.Document, index: int) -> None:
@@ -158,16 +169,19 @@ def _remove(document: tomlrt.Document, index: int) -> None:
         document.epilogue = kept[:-1] + document.epilogue
 
 
-def _update_patterns(array: tomlrt.Array, patterns: list[str]) -> None:
-    """Item by item, so that the comments beside those that stay survive."""
-    wanted, present = set(patterns), [normalised(pattern) for pattern in array]
-    for index in reversed(range(len(present))):
-        if present[index] not in wanted:
+def _update_list(array: tomlrt.Array, key: str, rule: Rule) -> None:
+    """Item by item, so that those that stay keep their spelling and their comments."""
+    values = getattr(rule, field_name(key))
+    wanted, present = set(values), set[str]()
+    for index in reversed(range(len(array))):
+        if wanted.issuperset(named := parse_value(key, array[index])):
+            present.update(named)
+        else:
             del array[index]
-    wanted.difference_update(present)
-    array.extend(pattern for pattern in patterns if pattern in wanted)
-    if wanted and len(array) > 1 and not array.multiline:
-        array.set_multiline(multiline=True)
+    if missing := tuple(value for value in values if value not in present):
+        array.extend(with_groups(missing) if key == "dtypes" else missing)
+        if key in _PATTERN_KEYS and len(array) > 1 and not array.multiline:
+            array.set_multiline(multiline=True)
 
 
 def _insert(entries: tomlrt.AoT, index: int, rule: Rule) -> None:

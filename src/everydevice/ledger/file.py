@@ -12,11 +12,12 @@ from everydevice.errors import UsageError, refuse_newer, unknown
 from everydevice.ledger.patterns import PatternIndex, spellings
 from everydevice.ledger.rules import Machine, Rule
 from everydevice.ledger.schema import parse_entry
+from everydevice.model.files import MIB, decoded, read_bytes
 from everydevice.model.ids import CaseKey
 from everydevice.model.names import DEVICE_GROUPS, DEVICES
 
 LEDGER_VERSION = 1
-SIZE_LIMIT = 64 * 2**20
+SIZE_LIMIT = 64 * MIB
 
 _KEYS = ("version", "backends", "known")
 _HEADER = re.compile(r"\n[ \t]*\[\[[ \t]*known[ \t]*\]\]")
@@ -66,28 +67,13 @@ class Ledger:
 
 
 def load_ledger(path: Path) -> Ledger:
-    """A file that does not exist is an empty ledger. Call `check_devices` once the backends are known."""
-    return parse_ledger(read_bytes(path, missing_ok=True), path)
+    """Call `check_devices` once the backends are known."""
+    return parse_ledger(ledger_bytes(path), path)
 
 
-def read_bytes(path: Path, *, missing_ok: bool = False) -> bytes:
-    try:
-        with path.open("rb") as file:
-            data = file.read(SIZE_LIMIT + 1)
-    except OSError as error:
-        if missing_ok and isinstance(error, FileNotFoundError):
-            return b""
-        raise UsageError(f"{path}: {error.strerror}") from None
-    if len(data) > SIZE_LIMIT:
-        raise UsageError(f"{path}: larger than the limit of {SIZE_LIMIT // 2**20} MiB.")
-    return data
-
-
-def decoded(data: bytes, path: Path) -> str:
-    try:
-        return data.decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise UsageError(f"{path}: not UTF-8 text (byte {error.start}). Save it as UTF-8.") from None
+def ledger_bytes(path: Path) -> bytes:
+    """A file that does not exist is an empty ledger."""
+    return read_bytes(path, SIZE_LIMIT, missing_ok=True)
 
 
 def parse_ledger(data: bytes, path: Path) -> Ledger:
@@ -111,7 +97,7 @@ def parse_ledger(data: bytes, path: Path) -> Ledger:
     for number, table in enumerate(tables, start=1):
         line = f" (line {lines[number - 1]})" if len(lines) == len(tables) else ""
         rules.append(parse_entry(table, f"{path}, entry {number}{line}", number))
-    return Ledger(path, data, tuple(name.lower() for name in backends), tuple(rules))
+    return Ledger(path, data, tuple(name.strip().lower() for name in backends), tuple(rules))
 
 
 def _check_version(version: Any, path: Path) -> None:

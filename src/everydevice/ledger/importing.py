@@ -48,10 +48,9 @@ def entries_for(ledger: Ledger, items: Iterable[Item | Unused], source: str, rea
             continue
         first_time = item.name not in names
         names.add(item.name)
-        new = [
-            b for b in item.boxes if not any(_settles(rule, b, item) for rule in listing.get(b.tests[0], ()))
-        ]
-        present += first_time and not new
+        new = [box for box in item.boxes if not any(_settles(r, box, item) for r in listing[box.tests[0]])]
+        if first_time and not new:
+            present += 1
         boxes[item.expect, item.reason or fallback, item.issue] += new
     rules = [
         rule

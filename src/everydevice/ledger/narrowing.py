@@ -6,7 +6,15 @@ from dataclasses import replace
 from itertools import product
 
 from everydevice.ledger.factoring import Box, box_of, factored, one
-from everydevice.ledger.observations import Evidence, Observation, Where, is_placeholder, telling_apart
+from everydevice.ledger.file import Ledger
+from everydevice.ledger.observations import (
+    SIBLINGS,
+    Evidence,
+    Observation,
+    Where,
+    is_placeholder,
+    telling_apart,
+)
 from everydevice.ledger.patterns import PatternIndex, escape, literal_parts, spellings, twin
 from everydevice.ledger.rules import Rule, has_hardware
 from everydevice.model.ids import CaseKey
@@ -31,18 +39,16 @@ def is_for_other_devices(rule: Rule, keys: Iterable[CaseKey], evidence: Evidence
     return not (rule.devices or evidence.all_devices) and any(key.device for key in keys)
 
 
-def is_emptied(rule: Rule, evidence: Evidence) -> bool:
-    """Whether an entry that applies to no case of these results has excepted all that it could cover."""
-    whole = replace(rule, except_=())
-    index = PatternIndex((pattern, pattern) for pattern in rule.tests)
-    seen = {
-        observation
-        for observation in evidence.observations
-        if index.find(observation.names)
-        and whole.selects(observation.key)
-        and whole.holds_on(observation.machine, observation.key.device)
-    }
-    return bool(seen) and not narrowed(whole, seen, seen, evidence)
+def emptied(ledger: Ledger, idle: Iterable[Rule], evidence: Evidence) -> Iterator[Rule]:
+    """Of entries that apply to no case of these results, those that except all that they could cover."""
+    wholes = Ledger(ledger.path, rules=tuple(replace(rule, except_=()) for rule in idle if rule.except_))
+    covered: dict[int, set[Observation]] = defaultdict(set)
+    for seen in evidence.observations:
+        for whole in wholes.applying(seen.key, seen.machine):
+            covered[whole.number].add(seen)
+    for whole in wholes.rules:
+        if (cases := covered[whole.number]) and not narrowed(whole, cases, cases, evidence):
+            yield ledger.rules[whole.number - 1]
 
 
 class _Narrowing:
@@ -70,6 +76,7 @@ class _Narrowing:
             else:
                 excepted |= {escape(key.id) for key in keys[pattern] if key in self._gone}
         self._keep_other_machines(seen)
+        self._keep_siblings(seen, rewritten | excepted)
 
         parts = [
             part
@@ -87,8 +94,8 @@ class _Narrowing:
             return True
         if is_for_other_devices(self._rule, keys, self._evidence) or any(is_placeholder(k.id) for k in keys):
             return False
-        said_whole = ["devices"] * self._evidence.all_devices
-        unlisted = [side for side in _SIDES if not getattr(self._rule, side) and side not in said_whole]
+        sides = ("dtypes", "checks") if self._evidence.all_devices else _SIDES
+        unlisted = [side for side in sides if not getattr(self._rule, side)]
         if not _names_one_test(pattern):  # a filter on any side can have left out whole tests
             return not self._evidence.only_junit and self._evidence.is_whole(pattern, *unlisted)
         unlisted = [side for side in unlisted if any(key[1 + _SIDES.index(side)] for key in keys)]
@@ -137,6 +144,15 @@ class _Narrowing:
             name = self._evidence.name_of(key)
             for where in self._machines_left(observations):
                 self._add(escape(name.id), name[1:], where)
+
+    def _keep_siblings(self, seen: Collection[Observation], taken_out: set[str]) -> None:
+        """A generated test has one id on cuda and on rocm. Taking it out for one must leave the other."""
+        for key in self._gone:
+            if key.device in SIBLINGS and escape(key.id) in taken_out and not key.id.endswith("]"):
+                sibling = key._replace(device=SIBLINGS[key.device])
+                ran = any(other.key == sibling and other in seen for other in self._evidence.by_id[key.id])
+                if sibling not in self._gone and (ran or sibling.device in self._rule.devices):
+                    self._add(escape(self._evidence.name_of(key).id), sibling[1:], self._where)
 
     def _machines_left(self, observations: list[Observation]) -> Iterator[Where]:
         rule, device = self._rule, observations[0].key.device

@@ -39,7 +39,8 @@ def new_entries(taken: Sequence[Taken], template: Rule, ledger: Ledger, evidence
     claims = _claims_by_case(taken)
     boxes: dict[tuple[_Claim, str | None], list[Box]] = defaultdict(list)
     for seen, own in claims.items():
-        others = [other for other in evidence.by_id[seen.key.id] if other is not seen]
+        same_id = evidence.by_id[seen.key.id]
+        others = [other for other in same_id if other is not seen and not other.is_sibling(seen.key)]
         alike = [other for other in others if set(claims.get(other, ())) == set(own)]
         unlike = [other for other in others if other not in alike and (other.passes or other.failed)]
         where = _where(seen, alike, unlike, ledger)

@@ -5,19 +5,20 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import chain
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from everydevice.ledger.patterns import literal_parts, spellings
-from everydevice.ledger.rules import STALE, Machine, has_hardware, release_of
-from everydevice.model.cases import FAILING, Case, Failure, Kind, Outcome, Results, Run, Selection
+from everydevice.ledger.rules import STALE, Machine, has_hardware, machine_of, release_of
+from everydevice.model.cases import FAILING, Case, Failure, Outcome, Results, Run, Selection
 from everydevice.model.ids import CaseKey, guess_key, split_dtypes
 
 CATALOGUE = "conform::"  # starts the ids of `everydevice conform`
+SIBLINGS = {"cuda": "rocm", "rocm": "cuda"}  # a test that PyTorch generates has the same id on both
 _PLACEHOLDER = re.compile(r"[\[-]no-(?:device|dtype|check)[\]-]")
 _SUBTEST_COUNT = re.compile(r"contains \d+ failed subtests?")  # no failure of its own
-_KINDS = {Outcome.CRASHED: Kind.CRASH, Outcome.TIMEOUT: Kind.TIMEOUT}
 
 
 @dataclass(eq=False)
@@ -46,6 +47,13 @@ class Observation:
     @property
     def flaky(self) -> bool:
         return any(case.outcome is Outcome.FLAKY for case in self.failed)
+
+    def is_sibling(self, key: CaseKey) -> bool:
+        return key.device in SIBLINGS and SIBLINGS[key.device] == self.key.device
+
+    def is_of(self, key: CaseKey, machine: Machine) -> bool:
+        """For a case with the same id."""
+        return not self.is_sibling(key) and telling_apart(self.machine, [machine], key.device) is None
 
 
 class Where(NamedTuple):
@@ -98,9 +106,7 @@ class Evidence:
         bare = self.by_id[key.id][0].names[-1]
         # With all three sides named, it can only be mistaken for a case that has the same three.
         namesakes = self._namesakes[bare]
-        rivals = (
-            namesakes[key[1:]] if all(key[1:]) else (other for same in namesakes.values() for other in same)
-        )
+        rivals = namesakes[key[1:]] if all(key[1:]) else chain.from_iterable(namesakes.values())
         for other in rivals:
             if other != key and all(own in (None, its) for own, its in zip(key[1:], other[1:], strict=True)):
                 return key
@@ -123,12 +129,12 @@ class Evidence:
                 key = guess_key(case.id, self.backends)
                 self._guessed.add(key)
             same = self.by_id.setdefault(case.id, [])
-            seen = next((s for s in same if telling_apart(s.machine, [machine], key.device) is None), None)
+            seen = next((earlier for earlier in same if earlier.is_of(key, machine)), None)
             if seen is None:
                 same.append(seen := Observation(key, machine))
             seen.one_sample &= not whole_cases
             if case.outcome in FAILING and not _is_stale_notice(case):
-                seen.failed.append(case if case.failures else _with_a_failure(case))
+                seen.failed.append(case if case.failures else replace(case, failures=(case.unexplained(),)))
             elif whole_cases and (case.outcome is Outcome.PASSED or case.outcome in FAILING):
                 seen.passes.append(case)
 
@@ -157,10 +163,6 @@ class Evidence:
             if one.complete and one.cases and not selection.filtered and selection.sample is None:
                 finished.add(index)
         return [(selection, kind, len(done) == count) for (selection, kind, count), done in shards.items()]
-
-
-def machine_of(run: Run) -> Machine:
-    return Machine(run.platform, run.selection.mode, run.versions.get("torch"), tuple(run.hardware.items()))
 
 
 def telling_apart(machine: Machine, others: Iterable[Machine], device: str | None) -> Where | None:
@@ -207,7 +209,3 @@ def _is_under(start: str, path: str) -> bool:
 def _is_stale_notice(case: Case) -> bool:
     """JUnit XML shows the pass of a case that was expected to fail as a failure."""
     return bool(case.failures) and case.failures[0].message.startswith(STALE)
-
-
-def _with_a_failure(case: Case) -> Case:
-    return replace(case, failures=(Failure(case.kind or _KINDS.get(case.outcome, Kind.RAISED), ""),))

@@ -87,9 +87,9 @@ def _slotted(
         if word.removeprefix("torch.") in _CONTEXT_WORDS or word.lower() == device:
             return _Slot.CONTEXT
         numbered = word[-1].isdigit() and not exact
-        return (
-            _Slot.NAME if numbered or word in names or word in own or function.endswith(f"_{word}") else None
-        )
+        if numbered or word in names or word in own or function.endswith(f"_{word}"):
+            return _Slot.NAME
+        return None
 
     slots = [slot_for(word) if word else None for word in words]
     return _Template(
@@ -111,10 +111,14 @@ def _headline(message: str, measured: bool, exact: bool) -> tuple[tuple[str, ...
     line = message[message.index(lines[0]) : end]
     text = _stable_start(line, measured)
     exact = exact or text.isdigit()  # an exit status, a missing key
-    tokens = [("^", ""), *_tokens(text, exact), *[("$", "")] * (text == line)]
-    if exact and text != line and (item := FIRST_UNEQUAL.search(message)):  # what the shortening hid
+    tokens = [("^", ""), *_tokens(text, exact)]
+    if text == line:
+        tokens.append(("$", ""))
+    elif exact and (item := FIRST_UNEQUAL.search(message)):  # what the shortening hid
         shown = _stable_start(item[2], measured=False)
-        tokens += [(f"(?s:.*){item[1]}", ""), *_tokens(shown, exact), *[("$", "")] * (shown == item[2])]
+        tokens += [(f"(?s:.*){item[1]}", ""), *_tokens(shown, exact)]
+        if shown == item[2]:
+            tokens.append(("$", ""))
     return tuple(piece for piece, _ in tokens), tuple(word for _, word in tokens)
 
 
@@ -140,10 +144,8 @@ def _tokens(text: str, exact: bool) -> Iterator[tuple[str, str]]:
         chunk = found[0]
         if chunk.isspace():
             yield " " if chunk == " " else r"\s+", ""
-        elif (
-            chunk not in steady and _MEASURED.sub("0", chunk) not in steady
-        ):  # an address, a path, a seed, a duration
-            yield r"\S+", ""
+        elif chunk not in steady and _MEASURED.sub("0", chunk) not in steady:
+            yield r"\S+", ""  # an address, a path, a seed, a duration
         else:
             yield from _chunk_tokens(chunk, exact or not codes.isdisjoint(range(*found.span())))
 

@@ -8,7 +8,7 @@ from itertools import combinations
 from typing import NamedTuple
 
 from everydevice.errors import UsageError
-from everydevice.model.cases import Expect, Failure, Kind
+from everydevice.model.cases import Expect, Failure, Kind, Run
 from everydevice.model.ids import CaseKey
 from everydevice.model.names import device_matches
 from everydevice.model.signatures import WORSE, signature
@@ -21,6 +21,7 @@ FIRST_UNEQUAL = re.compile(r"(At index \d+ diff: )(.*)")  # pytest's account of 
 
 # These say that the test is broken, not what it tests.
 _ONLY_BY_NAME = frozenset({"NameError", "ImportError", "UsageError"})
+_NOT_WITHIN_A_NUMBER = r"(?!(?<=\d)\d)"
 _UNNAMED = {Kind.CRASH: "Crash", Kind.TIMEOUT: "Timeout", Kind.RAISED: "", Kind.NOT_IMPLEMENTED: ""}
 _EXPECTATIONS: Mapping[Kind, Expect] = {Kind.CRASH: "crash", Kind.TIMEOUT: "timeout"}
 
@@ -36,6 +37,10 @@ class Machine(NamedTuple):
     def products(self, device: str | None) -> list[str]:
         """The product names of this device or, for a case with none, of all."""
         return [product for name, product in self.hardware if device in (name, None)]
+
+
+def machine_of(run: Run) -> Machine:
+    return Machine(run.platform, run.selection.mode, run.versions.get("torch"), tuple(run.hardware.items()))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -143,8 +148,7 @@ def has_hardware(machine: Machine, device: str | None, name: str) -> bool:
     """`name` is a device that the machine has, or is part of a product name, with no number cut short."""
     if any(name.lower() == present for present, _ in machine.hardware):
         return True
-    words = ".*".join(map(re.escape, name.split("*")))
-    pattern = r"(?<!\d)" * name[0].isdigit() + words + r"(?!\d)" * name[-1].isdigit()
+    pattern = _NOT_WITHIN_A_NUMBER + ".*".join(map(re.escape, name.split("*"))) + _NOT_WITHIN_A_NUMBER
     return any(re.search(pattern, product, re.IGNORECASE) for product in machine.products(device))
 
 

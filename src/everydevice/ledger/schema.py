@@ -13,6 +13,7 @@ from everydevice.model.names import DTYPE_GROUPS, DTYPES, expand_checks, expand_
 
 PLATFORMS = ("linux", "macos", "windows")
 _PLATFORM_ALIASES = {"darwin": "macos", "mac": "macos", "win": "windows", "win32": "windows"}
+_ESCAPE_IN_PATH = re.compile(r"(?=[^:\[]*[\b\t\n\f\r])[^:\[]*(\.py|\*)")  # as in "tests\test_a.py"
 _EXAMPLES = {
     "tests": 'tests = ["tests/test_fft.py::*"]',
     "expect": 'expect = "fail" (or crash, timeout, flaky, skip)',
@@ -22,31 +23,32 @@ _EXAMPLES = {
 
 def parse_rule(table: Mapping[str, Any], origin: str, **extra: Any) -> Rule:
     """Devices are checked apart, by whoever knows which backends are loaded."""
+    _check_keys(table, origin)
     values = {}
     for key, value in table.items():
-        if key not in _PARSERS:
-            raise unknown("key", key, _PARSERS, where=origin)
         try:
-            values[field_name(key)] = _PARSERS[key](value)
+            values[field_name(key)] = parse_value(key, value)
         except UsageError as error:
             raise UsageError(f"{origin}: `{key}`: {error}") from None
     return Rule(**values, **extra, origin=origin)
 
 
 def parse_entry(table: Mapping[str, Any], origin: str, number: int) -> Rule:
-    for key in table:  # first, since a misspelt key is the likely cause of a missing one
-        if key not in _PARSERS:
-            raise unknown("key", key, _PARSERS, where=origin)
+    _check_keys(table, origin)  # first, since a misspelt key is the likely cause of a missing one
     for key, example in _EXAMPLES.items():
         if key not in table:
             raise UsageError(f"{origin}: `{key}` is missing. Add a line such as: {example}")
     return parse_rule(table, origin, number=number)
 
 
+def parse_value(key: str, value: Any) -> Any:
+    return _PARSERS[key](value)
+
+
 def table_of(rule: Rule) -> dict[str, Any]:
     """The keys of a rule's entry, as TOML or JSON holds them."""
     table = {key: getattr(rule, field_name(key)) for key in _PARSERS}
-    table["dtypes"] = _with_groups(rule.dtypes)
+    table["dtypes"] = with_groups(rule.dtypes)
     if len(rule.raises) == 1:
         table["raises"] = rule.raises[0]
     return {k: list(v) if isinstance(v, tuple) else v for k, v in table.items() if v not in (None, ())}
@@ -61,7 +63,13 @@ def field_name(key: str) -> str:
     return "except_" if key == "except" else key
 
 
-def _with_groups(dtypes: Iterable[str]) -> tuple[str, ...]:
+def _check_keys(table: Mapping[str, Any], origin: str) -> None:
+    for key in table:
+        if key not in _PARSERS:
+            raise unknown("key", key, _PARSERS, where=origin)
+
+
+def with_groups(dtypes: Iterable[str]) -> tuple[str, ...]:
     left = set(dtypes)
     groups = []
     for group, members in DTYPE_GROUPS.items():
@@ -93,7 +101,11 @@ def _names(value: Any) -> tuple[str, ...]:
 
 
 def _patterns(value: Any) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(map(normalised, _texts(value))))
+    patterns = tuple(dict.fromkeys(map(normalised, _texts(value))))
+    for pattern in patterns:
+        if not pattern.isprintable() and _ESCAPE_IN_PATH.match(pattern):
+            raise UsageError(f"in {pattern!r}, TOML has read a backslash as an escape. Write / in paths.")
+    return patterns
 
 
 def _platforms(value: Any) -> tuple[str, ...]:
@@ -158,7 +170,7 @@ _PARSERS: Mapping[str, Callable[[Any], Any]] = {
     "samples": _names,
     "modes": _names,
     "platforms": _platforms,
-    "hardware": _texts,
+    "hardware": lambda value: tuple(map(str.strip, _texts(value))),
     "torch": _specifier,
     "expect": _expectation,
     "raises": _error_names,

@@ -9,16 +9,18 @@ from typing import Any
 
 from everydevice.errors import UsageError
 from everydevice.ledger.factoring import Box
-from everydevice.ledger.file import decoded, read_bytes
+from everydevice.ledger.file import SIZE_LIMIT
 from everydevice.ledger.importing import Item, Unused
 from everydevice.ledger.patterns import escape, normalised, selected_by
 from everydevice.ledger.schema import PLATFORMS, platform_name
+from everydevice.model.files import decoded, read_bytes
 from everydevice.model.ids import OUT_OF_TREE, bare_id, split_dtypes, split_generated
 from everydevice.model.names import DEVICES
 
 _LINK = re.compile(r"https?://[^\s<>\"']*[^\s<>\"'.,;:)\]]")
 _DISABLED = re.compile(r"\s*(test\S*)\s+\(([^\s()]+)\)\s*")
 _ID = re.compile(r"(?:[^\[#:]|:[\\/])+?(?:\.py|/)|(?:[^\[#:]|:[\\/])+(?:::[^\s\[#:]+)+(?:\[.*\])?")
+_NOT_AN_ID = ('"', "'", "-", "PASSED ", "SKIPPED ", "XPASS ")  # starts that would pass for a path's
 _NO_CONDITION = ("asan", "slow", "dynamo", "dynamo_wrapped")  # ways of running PyTorch's own CI
 _LONGEST_LINE = 10_000
 
@@ -118,7 +120,7 @@ def read_ids(path: Path) -> Iterator[Item | Unused]:
     """A pytest id to a line. A comment is the reason of the ids under it, up to the next blank line."""
     comment: list[str] = []
     pending: list[str] = []  # comment lines that no id has followed yet
-    for number, line in enumerate(decoded(read_bytes(path), path).splitlines(), start=1):
+    for number, line in enumerate(decoded(read_bytes(path, SIZE_LIMIT), path).splitlines(), start=1):
         line = line.strip()
         if not line:
             comment, pending = [], []
@@ -133,14 +135,13 @@ def read_ids(path: Path) -> Iterator[Item | Unused]:
             if test_id is None:
                 yield Unused(f"line {number}: {line[:200]}", "it is not a pytest id")
             else:
-                yield Item(
-                    test_id, (Box(selected_by(test_id)),), "fail", *_reason_and_link(remark or comment)
-                )
+                reason, link = _reason_and_link(remark or comment)
+                yield Item(test_id, (Box(selected_by(test_id)),), "fail", reason, link)
 
 
 def _id_and_remark(line: str) -> tuple[str | None, list[str]]:
     """Also reads pytest's own summary lines, such as `FAILED test_a.py::test_b - ValueError`."""
-    if len(line) > _LONGEST_LINE:
+    if len(line) > _LONGEST_LINE or line.startswith(_NOT_AN_ID):
         return None, []
     line = re.sub(r"^(?:FAILED|ERROR|XFAIL)\s+", "", line)
     for gap in re.finditer(r"\s+#\s*|\s+-\s+|$", line):
@@ -158,7 +159,7 @@ def _reason_and_link(lines: list[str]) -> tuple[str | None, str | None]:
 
 def _json_object(path: Path, what: str) -> dict[str, Any]:
     try:
-        document = json.loads(decoded(read_bytes(path), path))
+        document = json.loads(decoded(read_bytes(path, SIZE_LIMIT), path))
     except (ValueError, RecursionError) as error:
         raise UsageError(f"{path}: not {what}: {error}") from None
     if not isinstance(document, dict):

@@ -6,7 +6,7 @@ from enum import Enum, auto
 from everydevice.ledger.file import Ledger
 from everydevice.ledger.observations import Evidence, Observation
 from everydevice.ledger.rules import Rule, check_agreement
-from everydevice.model.cases import Outcome
+from everydevice.model.cases import Case, Outcome
 
 CLEAN_RUNS = 150  # passes, with no failure, after which a case is no longer flaky
 
@@ -45,6 +45,10 @@ def is_known(rules: Sequence[Rule], seen: Observation) -> bool:
     return all(any(r.covers(failure, in_setup=seen.in_setup) for r in able) for failure in seen.failures)
 
 
+def attempts_of(cases: Sequence[Case]) -> int:
+    return sum(len(case.attempts) or 1 for case in cases)
+
+
 def _standing(rule: Rule, rules: Sequence[Rule], seen: Observation, clean_runs: int) -> Standing:
     if any(rule.covers(failure, in_setup=seen.in_setup) for failure in seen.failures):
         return Standing.NEEDED
@@ -52,18 +56,18 @@ def _standing(rule: Rule, rules: Sequence[Rule], seen: Observation, clean_runs: 
         return Standing.CHANGED
     # Samples may pass in a case whose other samples fail, unless one of those cut it short.
     cases = seen.failed or seen.passes
-    if (
-        not cases
-        or seen.one_sample
-        or any(c.outcome not in (Outcome.PASSED, Outcome.FAILED) for c in seen.failed)
-    ):
+    cut_short = any(case.outcome is not Outcome.FAILED for case in seen.failed)
+    if not cases or seen.one_sample or cut_short:
         return Standing.UNKNOWN
     tried_skips = any(case.expected == "skip" for case in cases)
     if rule.samples and not tried_skips and _skips_samples_of(rules, rule):
         return Standing.UNKNOWN
-    if rule.samples and not rule.checks and (seen.failed or all(c.expected != rule.expect for c in cases)):
-        return Standing.UNKNOWN if seen.failed or rule.expect == "skip" else Standing.MOOT
-    if rule.expect == "flaky" and sum(len(case.attempts) or 1 for case in cases) < clean_runs:
+    if rule.samples and not rule.checks:
+        if seen.failed:
+            return Standing.UNKNOWN
+        if all(case.expected != rule.expect for case in cases):  # the run says if it had such a sample
+            return Standing.UNKNOWN if rule.expect == "skip" else Standing.MOOT
+    if rule.expect == "flaky" and attempts_of(cases) < clean_runs:
         return Standing.UNKNOWN
     return Standing.PASSED
 

@@ -41,6 +41,9 @@ class Kind(StrEnum):
     TIMEOUT = "timeout"
 
 
+DEATHS = {Kind.CRASH: Outcome.CRASHED, Kind.TIMEOUT: Outcome.TIMEOUT}
+
+
 class Failure(Struct, frozen=True, omit_defaults=True):
     """One way in which a case failed. A suite's case has one for each kind of sample and cause."""
 
@@ -93,6 +96,11 @@ class Case(Struct, frozen=True, kw_only=True, tag="case", gc=False):
         if self.outcome is Outcome.PASSED:
             return self.expected in ("fail", "crash", "timeout")
         return self.outcome is Outcome.NOT_RUN or (self.outcome in FAILING and not self.known)
+
+    def unexplained(self, message: str = "") -> Failure:
+        """Stands in where a case failed and lists no failure."""
+        kinds = {outcome: kind for kind, outcome in DEATHS.items()}
+        return Failure(self.kind or kinds.get(self.outcome, Kind.RAISED), message)
 
 
 class Selection(Struct, frozen=True, kw_only=True):

@@ -36,6 +36,13 @@ def lane_of(run: Run) -> Lane:
     return Lane(run.job or "", run.selection.mode, " ".join(filter(None, (run.platform, *releases))))
 
 
+def parse_shard(text: str) -> tuple[int, int]:
+    match = re.fullmatch(r"\s*(\d{1,9})\s*/\s*(\d{1,9})\s*", text)
+    if not match or not 1 <= int(match[1]) <= int(match[2]):
+        raise UsageError("write I/N with I from 1 to N, such as 1/4")
+    return int(match[1]), int(match[2])
+
+
 def read_jobs(tables: Mapping[str, Mapping[str, Any]]) -> dict[str, Job]:
     """Check `Settings.jobs`."""
     return {name: _read_job(name, table) for name, table in tables.items()}

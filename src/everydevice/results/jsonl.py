@@ -8,6 +8,7 @@ import msgspec
 
 from everydevice.errors import UsageError, refuse_newer
 from everydevice.model.cases import RESULTS_VERSION, Case, End, Results, Run
+from everydevice.model.files import decoded
 
 
 class _Header(msgspec.Struct, tag="run"):
@@ -59,16 +60,17 @@ def parse_results(data: bytes, source: str) -> Results:
 def _parse_run(line: bytes, source: str) -> Run:
     if not line:
         raise UsageError(f"{source}: the file is empty. The run that should write it did not start.")
+    text = decoded(line, source)
     try:
-        refuse_newer(source, "results", msgspec.json.decode(line, type=_Header).version, RESULTS_VERSION)
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        refuse_newer(source, "results", msgspec.json.decode(text, type=_Header).version, RESULTS_VERSION)
+    except (msgspec.DecodeError, RecursionError):
         raise UsageError(
             f"{source}: not a results file or JUnit XML. A results file starts with a whole line of JSON: "
             '{"type": "run", "version": 1, ...}'
         ) from None
     try:
-        run = msgspec.json.decode(line, type=Run)
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        run = msgspec.json.decode(text, type=Run)
+    except msgspec.DecodeError as error:
         raise UsageError(f"{source}: its run line is damaged: {error}") from None
     if (shard := run.selection.shard) and not 1 <= shard[0] <= shard[1]:
         raise UsageError(f"{source}: its run line is damaged: there is no shard {shard[0]}/{shard[1]}.")

@@ -4,12 +4,12 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable
 from functools import lru_cache
-from itertools import chain
+from itertools import chain, takewhile
 from xml.etree.ElementTree import Element
 
 from msgspec.structs import replace
 
-from everydevice.model.cases import FAILING, Attempt, Case, End, Failure, Kind, Outcome, Results, Run
+from everydevice.model.cases import DEATHS, FAILING, Attempt, Case, End, Failure, Kind, Outcome, Results, Run
 from everydevice.results.junit_errors import read_failure, text_of
 from everydevice.results.junit_xml import Suite, suite_children
 
@@ -80,7 +80,7 @@ def _prefix(classname: str, file: str | None, by_pytest: bool) -> str:
         while module and module[-1][:1].isupper():
             module.pop()
         if not (classname and module and (by_pytest or module[-1].startswith("test_"))):
-            return classname and f"{classname}::"
+            return f"{classname}::" if classname else ""
     return "::".join(["/".join(module) + ".py", *parts[len(module) :], ""])
 
 
@@ -117,9 +117,7 @@ def _read_case(node_id: str, duration: float, element: Element) -> Case:
         last = Outcome.PASSED
     else:
         failed = Outcome.FAILED if any(child.tag == "failure" for child in final) else Outcome.ERROR
-        outcome = last = {Kind.CRASH: Outcome.CRASHED, Kind.TIMEOUT: Outcome.TIMEOUT}.get(
-            failures[0].kind, failed
-        )
+        outcome = last = DEATHS.get(failures[0].kind, failed)
     attempts = (*[Attempt(Outcome.FAILED)] * len(others), Attempt(last, duration)) if others else ()
     texts = [text_of(child) or child.get("message", "") for child in final + others]
     texts += [text_of(child) for child in element if child.tag in ("system-out", "system-err")]
@@ -139,13 +137,10 @@ def _fold(parts: list[Case], *, retried: bool) -> Case:
     failed = [part for part in parts if part.outcome in FAILING]
     failures = tuple(dict.fromkeys(failure for part in failed for failure in part.failures))
     passed = [part for part in parts if part.outcome is Outcome.PASSED]
-    case = next(
-        (part for part in failed if part.outcome is not Outcome.FLAKY), (failed or passed or parts)[0]
-    )
+    for_good = [part for part in failed if part.outcome is not Outcome.FLAKY]
+    case = (for_good or failed or passed or parts)[0]
     # pytest-rerunfailures writes a failed attempt as an empty element, before the last attempt's.
-    earlier = next(
-        (n for n, part in enumerate(parts[:-1]) if part.outcome is not Outcome.PASSED), len(parts) - 1
-    )
+    earlier = len(list(takewhile(lambda part: part.outcome is Outcome.PASSED, parts[:-1])))
     if retried and earlier:
         last = parts[earlier].outcome
         attempts = (*(Attempt(Outcome.FAILED, part.duration) for part in parts[:earlier]), Attempt(last))
