@@ -103,6 +103,14 @@ def test_verdicts_at_the_boundary_are_torchs(dtype, size):
     assert min(seen[None], seen[AssertionError]) > 50
 
 
+@pytest.mark.parametrize("equal_nan", [False, True])
+def test_complex_numbers_with_a_part_that_is_not_finite_are_judged_as_torch_judges_them(size, equal_nan):
+    parts = [1.0, 1 + 2e-7, 2.0, math.inf, -math.inf, math.nan]
+    numbers = [torch.tensor([1, complex(*pair)]) for pair in itertools.product(parts, parts)]
+    seen = {agreed(*pair, equal_nan=equal_nan) for pair in itertools.product(numbers, numbers)}
+    assert seen == {None, AssertionError}
+
+
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
 @pytest.mark.parametrize(
     "tolerance", [t for t in TOLERANCES if t and t[0] <= 0.25] + [(1e-3, 1e-5), (0.016, 1e-5)]

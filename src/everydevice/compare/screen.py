@@ -102,8 +102,13 @@ def _largest(values: Tensor) -> float:
     return (values.max() if values.element_size() == 2 and values.is_contiguous() else values.amax()).item()
 
 
-def _crosses(actual: Tensor, expected: Tensor) -> bool:
-    return any(own > 1 == other for own, other in zip(actual.stride(), expected.stride(), strict=True))
+def _aligned(actual: Tensor, expected: Tensor) -> tuple[Tensor, Tensor]:
+    """Pieces whose rows have no gaps and run the same way, as the CPU's vector instructions need."""
+    actual, expected = (piece if 1 in piece.stride() else piece.clone() for piece in (actual, expected))
+    if any(own > 1 and other == 1 for own, other in zip(actual.stride(), expected.stride(), strict=True)):
+        # Read along its own rows first, so that it is turned within the cache.
+        actual = torch.empty_like(expected).copy_(actual.clone())
+    return actual, expected
 
 
 class _Screen:
@@ -117,14 +122,13 @@ class _Screen:
 
     def clears(self, actual: Tensor, expected: Tensor) -> bool:
         rtol, atol, is_complex, is_exact = self.tight
+        if actual.is_cpu:
+            actual, expected = _aligned(actual, expected)
         if is_complex:
             actual, expected = _parts(actual), _parts(expected)
         if self.buffers is None or self.buffers[0].shape != expected.shape:
             self.buffers = torch.empty_like(expected), torch.empty_like(expected)
         excess, spare = self.buffers
-        if actual.is_cpu and _crosses(actual, expected):
-            # Read along its own rows, and turned within the cache, it can be subtracted a vector at a time.
-            actual = torch.empty_like(expected).copy_(actual.clone())
         if is_exact:
             return torch.eq(actual, expected, out=spare).amin().item() > 0
         torch.sub(actual, expected, out=excess).abs_()
@@ -135,13 +139,17 @@ class _Screen:
         excess.sub_(torch.abs(expected, out=spare), alpha=rtol)
         if _largest(excess) <= atol:
             return True
-        if is_complex:  # an infinite part spoils the other
-            return False
         # Equal infinities and pairs of NaN get here, as in a masked attention score.
-        cleared = excess.le_(atol).add_(torch.eq(actual, expected, out=spare))
+        cleared = self._in_every_part(excess.le_(atol))
+        cleared.add_(self._in_every_part(torch.eq(actual, expected, out=spare)))
         if self.equal_nan:
-            cleared.addcmul_(torch.ne(actual, actual, out=spare), expected.clone().ne_(expected))
+            both_nan = torch.ne(actual, actual, out=spare).mul_(expected.clone().ne_(expected))
+            cleared.add_(torch.add(*both_nan.unbind(-1)) if is_complex else both_nan)
         return cleared.amin().item() > 0
+
+    def _in_every_part(self, flags: Tensor) -> Tensor:
+        """Beside an infinite part, the other must be equal too, and not merely close."""
+        return torch.mul(*flags.unbind(-1)) if self.tight.is_complex else flags
 
 
 def _identical(actual: Tensor, expected: Tensor) -> bool:
@@ -155,10 +163,8 @@ def _identical(actual: Tensor, expected: Tensor) -> bool:
 def _as_words(*tensors: Tensor) -> tuple[Tensor, ...]:
     """Narrow integers compare faster eight bytes at a time."""
     for tensor in tensors:
-        size = tensor.element_size()
-        whole = (
-            (tensor.numel() * size) % _WORD.itemsize == 0 == (tensor.storage_offset() * size) % _WORD.itemsize
-        )
-        if tensor.is_neg() or not (whole and tensor.is_contiguous()):
+        per_word = _WORD.itemsize // tensor.element_size()
+        splits_a_word = tensor.numel() % per_word or tensor.storage_offset() % per_word
+        if splits_a_word or tensor.is_neg() or not tensor.is_contiguous():
             return tensors
     return tuple(tensor.view(-1).view(_WORD) for tensor in tensors)
