@@ -61,7 +61,7 @@ for case in map(json.loads, open(sys.argv[1])):
         if bench is None or (bench.subject.name, bench.dtype) != (entry.name, dtype):
             examples = timed(lambda dtype, examples=entry.examples: list(examples(dtype)))
             entry = replace(entry, op=timed(entry.op), examples=examples)
-            subject = catalogue_suite(entry, full=full, every_dtype=True).subject
+            subject = catalogue_suite(entry, full=full, names_dtypes=True).subject
             bench = Bench(subject, get_device("cpu"), dtype)
         run_check(bench, case["check"])
 print(json.dumps(totals | {"seconds": floor.seconds}))

@@ -29,9 +29,13 @@ class Arrangement:
     def place(self, trial: Trial, device: torch.device) -> tuple[list[Tensor], dict[int, Placed]]:
         slots = trial.sample.slots
         placed = {index: lay_out(slots[index].values, self.layout, device) for index in self.indices}
-        return [
+        tensors = [
             placed[i].tensor if i in placed else copy_to(s.values, device) for i, s in enumerate(slots)
-        ], placed
+        ]
+        return tensors, placed
+
+    def tensors(self, trial: Trial, device: torch.device) -> list[Tensor]:
+        return self.place(trial, device)[0]
 
 
 def arrangements(trial: Trial, most_alone: int = _MOST_ALONE) -> Iterator[Arrangement]:
@@ -48,9 +52,9 @@ def arrangements(trial: Trial, most_alone: int = _MOST_ALONE) -> Iterator[Arrang
             and (not slot.is_state or layout.name == "channels_last")
         ]
         for index in indices[: most_alone if len(indices) == 1 or not trial.subject.is_compiled else 0]:
-            yield Arrangement(layout, [index], f"{sample.slots[index].name} {_phrase(layout)}")
+            yield Arrangement(layout, [index], f"{sample.slots[index].name} in layout {layout.name!r}")
         if len(indices) > 1:
-            yield Arrangement(layout, indices, f"every tensor {_phrase(layout)}")
+            yield Arrangement(layout, indices, f"every tensor in layout {layout.name!r}")
 
 
 def layouts_for(trial: Trial) -> list[Layout]:
@@ -70,7 +74,3 @@ def _fits(trial: Trial, layout: Layout, tensor: Tensor) -> bool:
     ):
         return False
     return layout.changes(tensor.shape, tensor.dtype)
-
-
-def _phrase(layout: Layout) -> str:
-    return f"in layout {layout.name!r}"

@@ -17,9 +17,9 @@ from everydevice.checks.subject import Invoke, Subject
 from everydevice.checks.torch_private import Observed, Operator, fake_mode
 from everydevice.model.failures import IN_THE_REFERENCE
 from everydevice.samples.layouts import copy_to, span
-from everydevice.samples.nest import leaves
+from everydevice.samples.nest import tensors_in
 from everydevice.samples.recipes import reseed
-from everydevice.samples.sample import Sample, Source
+from everydevice.samples.sample import KEPT_ELEMENTS, Sample, Source
 
 Result = TypeVar("Result")
 
@@ -152,6 +152,14 @@ class Bench:
             raise OutOfDomain from found.__cause__
         return found
 
+    def release(self, sample: Sample) -> None:
+        """A finding or a catalogue may keep the sample, and must not keep much with it."""
+        oracle = sample.memo.get(Oracle)
+        if sample.elements >= KEPT_ELEMENTS:
+            sample.memo.clear()
+        elif isinstance(oracle, Oracle):
+            oracle.forget_reruns()
+
     def grade(self, sample: Sample) -> int:
         self.announce(sample.kind, sample.name)
         if self.subject.reference is None and not self.subject.is_compiled and Oracle not in sample.memo:
@@ -181,9 +189,9 @@ class Bench:
 
         def observe(op: Operator, args: Any, kwargs: Any, result: Any) -> Any:
             nonlocal largest
-            for _, leaf in leaves(result, ""):
-                if isinstance(leaf, Tensor) and leaf.layout is torch.strided:
-                    largest = max(largest, min(leaf.numel(), span(leaf.shape, leaf.stride())))
+            for made in tensors_in(result):
+                if made.layout is torch.strided:
+                    largest = max(largest, min(made.numel(), span(made.shape, made.stride())))
             return result
 
         subject = self.subject

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from everydevice.backends.dtypes import has_fractions
 from everydevice.checks import torch_private
 from everydevice.compare.rule import Array
 from everydevice.samples.layouts import changed_elements
@@ -93,11 +94,13 @@ def as_tensor(value: Any) -> Tensor | None:
     return None if dtype is None else torch.tensor(value, dtype=dtype, device=CPU)
 
 
+def widest(tensor: Tensor, *, copy: bool = False) -> Tensor:
+    """On the CPU, in float64 or complex128."""
+    host: Tensor = on_host(tensor)
+    return host.to(torch.complex128 if host.is_complex() else torch.float64, copy=copy)
+
+
 def as_array(tensor: Tensor) -> Array:
     """Floats in 64 bits, and at least one dimension."""
-    host = on_host(tensor)
-    if host.is_floating_point():
-        host = host.double()
-    elif host.is_complex():
-        host = host.cdouble()
+    host = widest(tensor) if has_fractions(tensor.dtype) else on_host(tensor)
     return np.atleast_1d(host.numpy(force=True))

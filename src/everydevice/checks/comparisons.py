@@ -9,25 +9,20 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from everydevice.checks.calls import (
-    GRAD,
-    Values,
-    as_array,
-    as_tensor,
-    on_host,
-)
+from everydevice.checks.calls import GRAD, Values, as_array, as_tensor, on_host
 from everydevice.checks.judging import (
     Difference,
     aligned,
     dtype_difference,
     due_dtype,
     judge_value,
+    other_difference,
     shape_differences,
-    standard_for,
     value_difference,
     wrong_metadata,
 )
 from everydevice.checks.oracle import Oracle
+from everydevice.checks.standards import standard_for
 from everydevice.checks.trial import Forward, Trial
 from everydevice.compare.mismatch import UNBOUNDED
 from everydevice.compare.rule import judge
@@ -57,8 +52,8 @@ def expect(trial: Trial, values: Values, oracle: Oracle, *, dtypes: bool = True)
             is_doubtful = _needs_a_reference(trial, label, oracle)
             outcome = _judge(trial, label, host[label], oracle, hasty=is_doubtful)
             if is_doubtful and isinstance(outcome, Difference) and (outcome.failure.error or 0) < UNBOUNDED:
-                trial.log.notes[_NO_BASELINE] = None
-                trial.log.left_out["whose 16-bit error only a reference could judge"] += 1
+                trial.note(_NO_BASELINE)
+                trial.leave_out("whose 16-bit error only a reference could judge")
             else:
                 _take(trial, outcome)
 
@@ -113,10 +108,11 @@ def agree(
         runs = [as_tensor(on_host(value)), as_tensor(baseline[label])]
         present = next((run for run in runs if run is not None), None)
         if present is None:
+            if difference := other_difference(label, value, baseline[label], source):
+                trial.report(difference)
             continue
-        tensor, due = (
-            torch.zeros_like(present) if run is None else run for run in runs
-        )  # None is a gradient of 0
+        # None is a gradient of 0.
+        tensor, due = (torch.zeros_like(present) if run is None else run for run in runs)
         if not len(changed_elements(tensor, due)):
             trial.saw({label: due})
             continue
@@ -165,10 +161,8 @@ def _settle(
 
 def _judge(trial: Trial, label: str, value: Any, oracle: Oracle, *, hasty: bool = False) -> Difference | bool:
     # A large sample is slow to rule out noise on, and adds little once its kind has failed.
-    is_repeat = (
-        label,
-        trial.log.kind or trial.sample.kind,
-    ) in trial.log.failed and trial.sample.elements > _LARGE
+    kind = trial.log.kind or trial.sample.kind
+    is_repeat = (label, kind) in trial.log.failed and trial.sample.elements > _LARGE
     if trial.subject.trusts_itself and trial.device.is_accelerator and _is_the_cpus(label, value, oracle):
         return bool(as_array(value).any())
     return judge_value(label, value, trial.sample, trial.subject, oracle, 2 if hasty or is_repeat else None)

@@ -34,7 +34,7 @@ def dtypes(trial: Trial) -> None:
         try:
             trials = [Trial(bench, sample, trial.log) for sample in _first_samples(bench)]
         except InputsRaised:
-            trial.log.notes[f"`inputs` cannot be built in {name}"] = None
+            trial.note(f"`inputs` cannot be built in {name}")
             continue
         if trials and not trial.skips(name):
             with trial.variant(name, f"dtype {name}"):
@@ -108,7 +108,7 @@ def _tells_formats_apart(tensor: Tensor) -> bool:
 
 
 def _on_images(trial: Trial, images: Sequence[int]) -> Values:
-    return trial.call(Arrangement(CHANNELS_LAST, images, "").place(trial, trial.device.torch_device)[0])
+    return trial.call(Arrangement(CHANNELS_LAST, images, "").tensors(trial, trial.device.torch_device))
 
 
 def _is_promised(trial: Trial, images: Sequence[int], label: str) -> bool:

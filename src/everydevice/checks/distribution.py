@@ -7,8 +7,9 @@ import torch
 
 from everydevice.checks.calls import Values, as_array, as_tensor, labelled
 from everydevice.checks.comparisons import resembles
-from everydevice.checks.judging import aligned, precision_of
+from everydevice.checks.judging import aligned
 from everydevice.checks.oracle import Route
+from everydevice.checks.standards import precision_of
 from everydevice.checks.trial import Trial
 from everydevice.compare.mismatch import UNBOUNDED
 from everydevice.compare.rule import Array

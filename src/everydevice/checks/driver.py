@@ -37,6 +37,7 @@ class Report:
     left_out: Counter[str] = field(default_factory=Counter)
     informative: bool = False
     findings: list[Finding] = field(default_factory=list)
+    failed: set[tuple[str, str | None]] = field(default_factory=set)  # their labels and kinds of sample
     groups: list[list[Finding]] = field(default_factory=list)  # by cause, each led by its shrunk sample
     notes: dict[str, None] = field(default_factory=dict)
     hints: dict[str, None] = field(default_factory=dict)
@@ -70,14 +71,9 @@ def run_check(
             elif sample.kind in skipped_kinds:
                 report.left_out[f"of kind {sample.kind}, skipped by a rule"] += 1
             else:
-                failed = frozenset((found.subject, found.failure.sample) for found in report.findings)
-                _try(check, Trial(bench, sample, Log(skipped_kinds, failed)), report)
-                if (
-                    check.base_decides
-                    and report.not_applicable
-                    and not report.judged
-                    and _has_one_base(bench)
-                ):
+                _try(check, Trial(bench, sample, Log(skipped_kinds, report.failed)), report)
+                is_decided = check.base_decides and report.not_applicable and not report.judged
+                if is_decided and _has_one_base(bench):
                     break
         report.groups = by_cause(report.findings)
         for rank, group in enumerate(report.groups):
@@ -120,6 +116,7 @@ def _try(check: Check, trial: Trial, report: Report) -> None:
             trial.report(Difference("the reference", broken, tuple(frames)))
         report.first_rejection = report.first_rejection or f"{failure.raises}: {failure.message:.300}"
         reason = _OUTSIDE
+    trial.bench.release(sample)
     is_empty = any(not slot.values.numel() for slot in sample.slots)
     if log.findings or log.informative or (is_empty and reason is _VACUOUS):
         report.judged += 1
@@ -127,6 +124,7 @@ def _try(check: Check, trial: Trial, report: Report) -> None:
         report.left_out[reason] += 1
     report.informative |= log.informative
     report.findings += log.findings
+    report.failed.update((found.subject, found.failure.sample) for found in log.findings)
     report.left_out += log.left_out
     report.notes |= log.notes
     report.hints |= log.hints

@@ -2,15 +2,16 @@
 
 import re
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from everydevice.checks import torch_private
-from everydevice.checks.arrangements import arrangements
+from everydevice.checks.arrangements import Arrangement, arrangements
 from everydevice.checks.bench import NotApplicable, SubjectRaised
-from everydevice.checks.calls import CPU, Values, labelled
+from everydevice.checks.calls import AFTER, CPU, Values, labelled
 from everydevice.checks.findings import Finding
 from everydevice.checks.judging import dtype_difference
 from everydevice.checks.oracle import OutOfDomain
@@ -34,15 +35,23 @@ def fake(trial: Trial) -> None:
         if trial.subject.has_fake is None and not _calls_users_op(trial):
             raise NotApplicable("it calls no op registered with torch.library")
     _compare(trial, lambda device: [copy_to(slot.values, device) for slot in trial.sample.slots])
-    # Fake calls are slow, and layouts matter to them only on a plain shape and beside sizes of 1.
-    is_telling = trial.sample.kind != "size" or any(1 in slot.values.shape for slot in trial.sample.slots)
-    for arrangement in arrangements(trial, most_alone=2) if is_telling and not trial.log.findings else ():
-        layout = arrangement.layout
-        if not (layout.conj or layout.neg):
-            may_refuse = layout.name not in trial.subject.layouts
-            with trial.variant(layout.name, arrangement.description, may_refuse=may_refuse):
+    if not trial.log.findings:
+        for arrangement in _telling_arrangements(trial):
+            may_refuse = arrangement.layout.name not in trial.subject.layouts
+            with trial.variant(arrangement.layout.name, arrangement.description, may_refuse=may_refuse):
                 own = arrangement.trial_for(trial)
-                _compare(own, lambda device, own=own, each=arrangement: each.place(own, device)[0])  # type: ignore[misc]
+                _compare(own, partial(arrangement.tensors, own))
+
+
+def _telling_arrangements(trial: Trial) -> list[Arrangement]:
+    """Fake calls are slow, and layouts matter to them only on a plain shape and beside sizes of 1."""
+    sample = trial.sample
+    if sample.kind == "size" and not any(1 in slot.values.shape for slot in sample.slots):
+        return []
+    strided = (
+        each for each in arrangements(trial, most_alone=2) if not (each.layout.conj or each.layout.neg)
+    )
+    return sample.share_of(strided, scale=trial.subject.fake_share(sample.dtype), least=0)
 
 
 def _calls_users_op(trial: Trial) -> bool:
@@ -95,7 +104,7 @@ def _unless_up_to_the_device(trial: Trial, place: Place, findings: list[Finding]
     wrong = {finding.subject for finding in cpu.log.findings}
     kept = [finding for finding in findings if finding.subject in wrong]
     if len(kept) < len(findings):
-        trial.log.notes["its metadata depends on the device, and meta does not stand for the CPU"] = None
+        trial.note("its metadata depends on the device, and meta does not stand for the CPU")
     return kept
 
 
@@ -113,6 +122,8 @@ def _faked(trial: Trial, tensors: Sequence[Tensor]) -> Values:
 def _same_metadata(trial: Trial, faked: Values, real: Values, source: str) -> None:
     own = "the fake" if trial.device.holds_values else "meta"
     trial.log.informative = True
+    for label in [label for label in faked if label not in real and not label.endswith(AFTER)][:1]:
+        trial.fail(Kind.WRONG_METADATA, label, f"{own} gives it, but {source} does not")
     for label, due in real.items():
         value = faked.get(label)
         if not isinstance(due, Tensor):
@@ -136,7 +147,7 @@ def _same_metadata(trial: Trial, faked: Values, real: Values, source: str) -> No
         elif due.layout is not torch.strided or not _strides_differ(value, due):
             continue
         elif _is_torchs_fault(trial):
-            trial.log.notes["torch's own fake kernels give other strides than its real ones"] = None
+            trial.note("torch's own fake kernels give other strides than its real ones")
         else:
             trial.fail(
                 Kind.WRONG_METADATA,

@@ -89,12 +89,14 @@ def render(
         lines.append(
             f"  sample: {sample.name} ({'; '.join(filter(None, (sample.values, f'seed {sample.seed}')))})"
         )
-        lines += [f"  run with: {first.variant}"] * bool(first.variant)
+        if first.variant:
+            lines.append(f"  run with: {first.variant}")
         lines += [f"    {line}" for line in first.arguments]
         kinds = ", ".join(dict.fromkeys(str(finding.failure.sample) for finding in group))
         failing = len({finding.sample.name for finding in group[1:]})
         lines.append(f"  fails on {failing} of {tried} samples, of kind: {kinds}")
-        lines += [f"  rerun: {rerun(sample)}"] if rerun else []
+        if rerun:
+            lines.append(f"  rerun: {rerun(sample)}")
         lines.append("")
     lines += [f"also {group[0].failure.kind}: {_headline(group[0].failure)}" for group in groups[MOST_SHOWN:]]
     lines += [f"hint: {hint}" for hint in hints]

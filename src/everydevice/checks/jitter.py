@@ -13,7 +13,7 @@ from everydevice.checks.calls import CPU, Values, as_array, as_tensor
 from everydevice.checks.torch_private import Observed, Operator, name_of
 from everydevice.compare.rule import Array, Noise
 from everydevice.samples.layouts import storage_address
-from everydevice.samples.nest import leaves
+from everydevice.samples.nest import tensors_in
 from everydevice.samples.sample import is_inexact
 
 # Ops that round. Those that select or move values stay exact, as references test their results for equality.
@@ -46,14 +46,10 @@ class Disturbance:
 
         def shake(tensor: Tensor, size: float) -> None:
             if self.ramp:
-                factors = torch.arange(1, tensor.numel() + 1, dtype=torch.float64, device=CPU).view(
-                    tensor.shape
-                )
-                factors *= 2**-20 * tensor.real.sign().to(CPU)
+                places = torch.arange(1, tensor.numel() + 1, dtype=torch.float64, device=CPU)
+                factors = places.view(tensor.shape) * (2**-20 * tensor.real.sign().to(CPU))
             else:
-                factors = torch.rand(tensor.shape, generator=generator, dtype=torch.float64, device=CPU).sub_(
-                    0.5
-                )
+                factors = torch.rand(tensor.shape, generator=generator, dtype=torch.float64, device=CPU) - 0.5
                 factors += 0.75 * factors.sign()
             if tensor.dtype.to_real() is not torch.float64:  # a reference that rounds to float32 for itself
                 size = _FLOAT32_EPS * np.sign(size)
@@ -80,7 +76,7 @@ class Disturbance:
 
 
 def _tensors(nest: Any) -> Iterator[Tensor]:
-    return (leaf for _, leaf in leaves(nest, "") if isinstance(leaf, Tensor) and leaf.layout is torch.strided)
+    return (tensor for tensor in tensors_in(nest) if tensor.layout is torch.strided)
 
 
 def _can_shake(tensor: Tensor) -> bool:

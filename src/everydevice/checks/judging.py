@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from enum import Enum
 from itertools import islice
 from typing import Any
@@ -14,17 +14,12 @@ from torch import Tensor
 from everydevice.checks.calls import AFTER, GRAD, Values, as_array, as_tensor
 from everydevice.checks.jitter import noises
 from everydevice.checks.oracle import Oracle
-from everydevice.checks.subject import Loosening, Subject
-from everydevice.compare.rule import Array, Standard, Verdict, judge
+from everydevice.checks.standards import in_context, precision_of, standard_for, with_what_jitter_misses
+from everydevice.checks.subject import Subject
+from everydevice.compare.rule import Array, Verdict, judge
 from everydevice.compare.where import describe_cluster
 from everydevice.model.cases import Failure, Kind
 from everydevice.samples.sample import Sample, dtype_name, is_inexact
-
-_EPS32 = 2**-23
-_TF32_EPS = 2**-10
-_WITHOUT_B = 8
-_OVERFLOWS_EXP = 30  # with inputs beyond this, a reference's inf may be its own overflow
-_FEW_ELEMENTS = 16
 
 
 @dataclass(frozen=True)
@@ -85,43 +80,6 @@ def due_dtype(label: str, dtype: torch.dtype, sample: Sample, oracle: Oracle) ->
     return real if due.dtype is torch.float32 else real.to_complex() if real is torch.float16 else due.dtype
 
 
-def precision_of(dtype: torch.dtype, sample: Sample, subject: Subject) -> float:
-    """The coarsest eps involved: a float32 sum of bfloat16 products is no finer than they are."""
-    dtypes = {sample.dtype, *(slot.values.dtype for slot in sample.slots)}
-    involved = [d for d in dtypes if is_inexact(d)] + [dtype] * (dtype.is_floating_point or dtype.is_complex)
-    eps = max((torch.finfo(d).eps for d in involved), default=_EPS32)
-    return max(eps, _TF32_EPS) if subject.tf32 and eps == _EPS32 else eps
-
-
-def standard_for(label: str, tensor: Tensor, sample: Sample, subject: Subject) -> Standard:
-    loosening = _loosening(subject, label)
-    if not (tensor.is_floating_point() or tensor.is_complex()):
-        return Standard(0, 0, 0, rtol=loosening.rtol, atol=loosening.atol)
-    eps, info = precision_of(tensor.dtype, sample, subject), torch.finfo(tensor.dtype)
-    # Sums are taken in float32 or wider, and one taken term by term errs as the root of its length.
-    gain = max(32, math.sqrt(sample.elements))
-    relative = gain * min(eps, _EPS32)
-    is_gradient = label.startswith(GRAD)
-    if eps > _EPS32:
-        relative += eps * (2 if tensor.dtype.itemsize > 1 else 0.6)
-        # Here |R| may be just what cancellation left, so P counts at the dtype's own precision.
-        if is_gradient or tensor.numel() < _FEW_ELEMENTS:
-            gain += _gain_in_own_precision(eps)
-    subnormal = info.smallest_normal * (info.eps if tensor.dtype.itemsize <= 2 and info.max < 1e30 else 1)
-    atol = loosening.atol + loosening.atol_in_eps * eps
-    return Standard(relative, gain, subnormal, info.max, loosening.rtol, atol, by_row=not is_gradient)
-
-
-def _loosening(subject: Subject, label: str) -> Loosening:
-    found = [value for key, value in subject.tolerance.items() if covers(key, label)]
-    return found[-1] if found else Loosening()
-
-
-def covers(key: str, label: str) -> bool:
-    """Whether a key of `tolerance` names this label."""
-    return key in ("", label) or label.startswith(f"{key}[") or (key == "grad" and label.startswith(GRAD))
-
-
 def judge_value(
     label: str, value: Any, sample: Sample, subject: Subject, oracle: Oracle, patience: int | None = None
 ) -> Difference | bool:
@@ -129,10 +87,7 @@ def judge_value(
     expected = oracle.exact[label]
     due = as_tensor(expected)
     if due is None:
-        if value == expected or not _is_comparable(value):
-            return False
-        message = f"{label}: is {value!r:.200}, but the reference gives {expected!r:.200}"
-        return Difference(label, Failure(Kind.WRONG_VALUE, message))
+        return other_difference(label, value, expected, "the reference") or False
     tensor = torch.zeros_like(due, dtype=sample.dtype) if value is None else as_tensor(value)
     assert tensor is not None
     has_nan = sample.kind == "nan"
@@ -141,25 +96,20 @@ def judge_value(
     actual, exact = as_array(tensor), as_array(due)
     standard = standard_for(label, tensor, sample, subject)
     if not isinstance(value, Tensor) and standard.relative:  # a Python number came from a narrower tensor
-        standard = standard_for(
-            label, tensor.to(sample.dtype if is_inexact(sample.dtype) else torch.float32), sample, subject
-        )
+        narrower = tensor.to(sample.dtype if is_inexact(sample.dtype) else torch.float32)
+        standard = standard_for(label, narrower, sample, subject)
     verdict = judge(actual, exact, standard)
     if verdict.wrong is None and (has_nan or verdict.vacuous or np.isfinite(exact.flat[0])):
         return not verdict.vacuous
-    standard = _in_context(standard, sample, oracle)
+    standard = in_context(standard, sample, oracle)
     if has_nan and verdict.wrong is not None:
         exact = _unless_independent_of_nan(label, actual, exact, oracle)
     eps = precision_of(tensor.dtype, sample, subject)
     is_gradient = label.startswith(GRAD)
     if standard.relative:
-        standard = _with_what_jitter_misses(standard, tensor, eps, sample, oracle, is_gradient=is_gradient)
-    verdict = judge(
-        actual,
-        exact,
-        standard,
-        islice(noises(label, exact, oracle.reruns, eps, thorough=is_gradient), patience),
-    )
+        standard = with_what_jitter_misses(standard, tensor, eps, sample, oracle, is_gradient=is_gradient)
+    estimates = noises(label, exact, oracle.reruns, eps, thorough=is_gradient)
+    verdict = judge(actual, exact, standard, islice(estimates, patience))
     if verdict.wrong is None:
         return not verdict.vacuous
     if value is None:
@@ -169,64 +119,19 @@ def judge_value(
     return value_difference(label, actual, exact, verdict, "the reference")
 
 
+def other_difference(label: str, value: object, expected: object, source: str) -> Difference | None:
+    """For results that hold no numbers, such as strings."""
+    if value == expected or not _is_comparable(value):
+        return None
+    message = f"{label}: is {value!r:.200}, but {source} gives {expected!r:.200}"
+    return Difference(label, Failure(Kind.WRONG_VALUE, message))
+
+
 def _is_comparable(value: object) -> bool:
     """A dtype or a device differs between the runs, and so does an object that equals only itself."""
     if isinstance(value, torch.dtype | torch.device):
         return False
     return isinstance(value, Enum) or any("__eq__" in vars(cls) for cls in type(value).__mro__[:-1])
-
-
-def _with_what_jitter_misses(
-    standard: Standard, tensor: Tensor, eps: float, sample: Sample, oracle: Oracle, *, is_gradient: bool
-) -> Standard:
-    """Jitter follows the reference's operations, and cannot see what a fused kernel rounds inside."""
-    relative, gain, floor = standard.relative, standard.gain, 0.0
-    single = min(eps, _EPS32)
-    largest = oracle.largest_input if math.isfinite(oracle.largest_input) else 1
-    if oracle.rounded is None:  # nor is there a B to show it, so only gross errors count
-        relative *= _WITHOUT_B if eps <= _EPS32 else 1
-        gain = max(_WITHOUT_B * gain if eps <= _EPS32 else gain, _gain_in_own_precision(eps))
-        floor += 2**-11 * min(1, largest) * (eps > _EPS32)
-    if not any(is_inexact(slot.values.dtype) for slot in sample.slots):  # there is no input to jitter
-        floor += eps
-    # Rows picked by an index repeat, and a sum of equal terms rounds one way, so errs as its length.
-    indices = (slot.values for slot in sample.slots if slot.values.dtype in (torch.int32, torch.int64))
-    relative += single * max((index.numel() for index in indices), default=0) / 16
-    if is_gradient:
-        # A backward may start from the rounded output, as in 1 - y, and pass through subnormals.
-        floor += eps * oracle.weighted_output(tensor.numel()) + torch.finfo(tensor.dtype).smallest_normal / 4
-        # It may work out exp(q . k - lse) anew, from rounded products of its inputs.
-        relative += min(single * min(largest, 1e9) ** 2, 2**-8)
-        # The backward of logsumexp is exp(x - y), where y is rounded, and about the largest input.
-        if (peak := oracle.largest_reduced(tensor.numel())) <= largest + math.log(tensor.numel()):
-            relative += min(eps / 2 * peak, 2**-4)
-        if oracle.rounded is None or sample.kind == "expanded":  # one value may sit where the slope is 0
-            floor += 4 * single
-    return replace(standard, relative=relative, gain=gain, smallest=standard.smallest + floor)
-
-
-def _gain_in_own_precision(eps: float) -> float:
-    """P is for a jitter of float32's size. This scales it to a 16-bit dtype's."""
-    return 1.5 * min(eps, 2**-7) / _EPS32
-
-
-def _in_context(standard: Standard, sample: Sample, oracle: Oracle) -> Standard:
-    largest = oracle.largest_input
-    floor = _EPS32**2 * min(1, largest) if standard.relative > _EPS32 and math.isfinite(largest) else 0
-    is_formula = oracle.has_reference and math.isfinite(largest)
-    first_with_nan = (
-        next((i for i, slot in enumerate(sample.slots) if slot.values.isnan().any()), 0)
-        if math.isnan(largest)
-        else 0
-    )
-    return replace(
-        standard,
-        smallest=standard.smallest + floor,
-        nan_is_undefined=is_formula,
-        inf_is_undefined=is_formula and largest > _OVERFLOWS_EXP,
-        # Masking by multiplying or adding spreads a NaN in the keys or weights further than skipping does.
-        nan_may_spread=any(is_inexact(slot.values.dtype) for slot in sample.slots[:first_with_nan]),
-    )
 
 
 def _unless_independent_of_nan(label: str, actual: Array, exact: Array, oracle: Oracle) -> Array:

@@ -15,8 +15,9 @@ from torch import Tensor
 
 from everydevice.checks.bench import NotApplicable
 from everydevice.checks.calls import AFTER, CPU, Values, as_array, as_tensor, labelled, on_host
-from everydevice.checks.judging import aligned, shape_differences, standard_for, value_difference
+from everydevice.checks.judging import aligned, shape_differences, value_difference
 from everydevice.checks.oracle import OutOfDomain
+from everydevice.checks.standards import standard_for
 from everydevice.checks.trial import Trial
 from everydevice.compare.rule import judge
 from everydevice.model.cases import Kind
@@ -50,7 +51,7 @@ class _Tiling:
 
     def sample(self, periods: int) -> Sample:
         """Its tensors stay small, but an argument such as a length grows."""
-        later = (leaf for _, leaf in leaves((self.two.call.args, self.two.call.kwargs), ""))
+        later = (leaf for _, leaf in leaves((self.two.call.args, self.two.call.kwargs)))
 
         def grown(leaf: Any) -> Any:
             if isinstance(leaf, torch.Size):
@@ -154,7 +155,7 @@ def _against_repeats(
     if list(value.shape) != shape:
         trial.fail(Kind.WRONG_METADATA, label, f"shape is {list(value.shape)}, not {shape}")
     elif trial.subject.is_random(trial.sample):
-        trial.log.left_out["whose repeats draw other numbers"] += 1
+        trial.leave_out("whose repeats draw other numbers")
     else:
         repeats = value[None] if dim is None else value.unflatten(dim, (periods, -1)).movedim(dim, 0)
         _compare(
@@ -165,7 +166,7 @@ def _against_repeats(
 def _against_reference(trial: Trial, values: Values, tensors: list[Tensor]) -> None:
     sample, reference = trial.sample, trial.subject.reference
     if reference is None:
-        trial.log.left_out["that mix their repeats, with no reference to compare with"] += 1
+        trial.leave_out("that mix their repeats, with no reference to compare with")
         return
     due = labelled(
         reference(sample, tensors, trial.bench.home, sample.dtype),

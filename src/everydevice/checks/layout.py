@@ -7,7 +7,7 @@ from torch import Tensor
 from everydevice.checks.arrangements import Arrangement, arrangements, laid_out_results
 from everydevice.checks.calls import CPU, Values, as_array
 from everydevice.checks.comparisons import agree, resembles
-from everydevice.checks.judging import standard_for
+from everydevice.checks.standards import standard_for
 from everydevice.checks.trial import Forward, Trial
 from everydevice.compare.rule import judge
 from everydevice.model.cases import Kind
@@ -21,10 +21,8 @@ _HINT = "if the kernel is not meant for some layouts, list those it is for, as i
 def layout(trial: Trial) -> None:
     trial.plain  # noqa: B018
     if trial.subject.is_random(trial.sample):
-        trial.log.notes[
-            "random: a layout may change the order of draws, so only NaN and metadata are compared"
-        ] = None
-    for arrangement in arrangements(trial):
+        trial.note("random: a layout may change the order of draws, so only NaN and metadata are compared")
+    for arrangement in trial.sample.share_of(arrangements(trial)):
         name = arrangement.layout.name
         with trial.variant(
             name, arrangement.description, may_refuse=name not in trial.subject.layouts, hint=_HINT
@@ -46,7 +44,7 @@ def _inputs(trial: Trial, arrangement: Arrangement) -> None:
     agree(trial, values, plain, _PLAIN)
     report_stray_writes(trial, {trial.sample.slots[index].name: each for index, each in placed.items()})
     if len(trial.log.findings) == found and (gradients := trial.plain_gradients) is not None:
-        forward = trial.forward(arrangement.place(trial, device)[0])
+        forward = trial.forward(arrangement.tensors(trial, device))
         found_gradients = trial.backward(forward)
         if arrangement.layout.repeats:
             found_gradients |= _with_equal_sums(trial, forward, found_gradients, gradients)
@@ -87,7 +85,7 @@ def _cpu_scalars(trial: Trial) -> None:
 def _output_gradients(trial: Trial) -> None:
     """Autograd picks these layouts, so no kernel may refuse one."""
     cotangents = trial.cotangents(trial.forward())
-    for each, labels in _alone_and_together(laid_out_results(trial, cotangents)):
+    for each, labels in trial.sample.share_of(_alone_and_together(laid_out_results(trial, cotangents))):
         whose = "the output's gradient" if len(cotangents) == 1 else f"the gradient of {' and '.join(labels)}"
         with trial.variant(each.name, f"{whose} in layout {each.name!r}"):
             held = cotangents | {label: each.holdable(cotangents[label]) for label in labels}

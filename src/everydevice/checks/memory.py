@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from everydevice.backends.dtypes import has_fractions
 from everydevice.checks.bench import SubjectRaised
 from everydevice.checks.comparisons import agree
 from everydevice.checks.layout import report_stray_writes, report_writes_outside
@@ -21,20 +22,8 @@ from everydevice.samples.layouts import CONTIGUOUS, Placed, changed_elements, la
 _UNINITIALISED = frozenset(
     {"empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided"}
 )
-_INITIALISED = frozenset(
-    {
-        "zeros",
-        "zeros_like",
-        "new_zeros",
-        "ones",
-        "ones_like",
-        "new_ones",
-        "full",
-        "full_like",
-        "new_full",
-        "clone",
-    }
-)
+_FILLS = ("zeros", "ones", "full")
+_INITIALISED = frozenset({"clone", *_FILLS, *(f"{f}_like" for f in _FILLS), *(f"new_{f}" for f in _FILLS)})
 _BAND = 1024  # elements; a multiple of any alignment
 _WIDEST_BAND = 16 * _BAND
 _MOST_GUARDED = 200  # allocations in a call; a loop's later ones are like its first
@@ -49,7 +38,7 @@ class _Poison:
     in_front: bool = False
 
     def of(self, dtype: torch.dtype) -> float:
-        if dtype.is_floating_point or dtype.is_complex:
+        if has_fractions(dtype):
             return self.number
         return self.integer % 2 if dtype is torch.bool else self.integer
 
@@ -60,7 +49,7 @@ _POISONS = (_Poison("NaN", math.nan, 77), _Poison("224", 224, 2, in_front=True),
 
 def memory(trial: Trial) -> None:
     plain, gradients = trial.plain, trial.plain_gradients
-    for poison in _POISONS:
+    for poison in trial.sample.share_of(_POISONS):
         with trial.variant(None, f"{poison.name} in uninitialised memory and in bands round each tensor"):
             try:
                 _run(trial, poison, plain, gradients)
@@ -103,10 +92,7 @@ class _Guard:
         if values.layout is not torch.strided:
             return values.to(device, copy=True)
         filler = self._poison.of(values.dtype)
-        if (
-            not (values.is_floating_point() or values.is_complex() or values.dtype is torch.bool)
-            and values.numel()
-        ):
+        if not has_fractions(values.dtype) and values.dtype is not torch.bool and values.numel():
             wide = values.to(torch.int64)
             filler = int(wide.max() if self._poison.integer else wide.min())
         band = _band(values)

@@ -21,7 +21,7 @@ def mutation(trial: Trial) -> None:
     except SubjectRaised:
         if trial.sample.kind not in DISTRIBUTIONS:
             raise
-        trial.log.left_out["on whose values it fails, which is for `reference` to report"] += 1
+        trial.leave_out("on whose values it fails, which is for `reference` to report")
         return
     tensors = trial.place()
     geometry = [_geometry(tensor) for tensor in tensors]
@@ -131,7 +131,7 @@ def _reference_does_too(trial: Trial) -> bool:
     tensors = route.place(sample)
     returned = route.invoke(sample, tensors, route.device, route.dtype_for(sample.dtype))
     storages = {storage_address(tensor) for tensor in tensors if _has_memory(tensor)}
-    return any(_has_memory(leaf) and storage_address(leaf) in storages for _, leaf in leaves(returned, ""))
+    return any(_has_memory(leaf) and storage_address(leaf) in storages for _, leaf in leaves(returned))
 
 
 def _has_memory(value: object) -> bool:

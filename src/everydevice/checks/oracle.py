@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import re
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
-from functools import cache, cached_property
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from everydevice.backends.dtypes import has_fractions
 from everydevice.checks.calls import (
     AFTER,
     CPU,
@@ -24,6 +26,7 @@ from everydevice.checks.calls import (
     labelled,
     on_host,
     tracked,
+    widest,
 )
 from everydevice.checks.jitter import Disturbance, Reruns
 from everydevice.checks.subject import Invoke, Subject
@@ -85,10 +88,11 @@ class Oracle:
     ) -> None:
         """Raises OutOfDomain. `home` is the reference's device, and `by_itself` sets the reference aside."""
         self._subject, self._sample, self._device = subject, sample, device
-        self._question = question or Question()
+        self.question = question or Question()
         self._reference = None if by_itself else subject.reference
         self.has_reference = self._reference is not None
         self._mutated = [i for i, slot in enumerate(sample.slots) if subject.mutates(sample, slot)]
+        self._reruns: dict[Disturbance | int, Any] = {}
         self.route, self.exact = self._first_that_works(home)
 
     @property
@@ -102,9 +106,8 @@ class Oracle:
 
     def _routes(self, home: torch.device) -> Iterator[Route]:
         invoke = self._reference or self._subject.eager or self._subject.invoke
-        for device in dict.fromkeys(
-            [home] if self._reference or self._device.type == "meta" else [home, self._device]
-        ):
+        only_at_home = self._reference or self._device.type == "meta" or self._device == home
+        for device in [home] if only_at_home else [home, self._device]:
             wide, single, own = (Route(invoke, device, f) for f in (torch.float64, torch.float32, None))
             if not self._subject.widens:
                 yield own
@@ -130,7 +133,7 @@ class Oracle:
 
     def _evaluate(self, route: Route, tensors: Sequence[Tensor], *, autocast: bool = False) -> Values:
         """`tensors` may go on past the sample's, with other cotangents."""
-        sample, question = self._sample, self._question
+        sample, question = self._sample, self.question
         tensors, others = tensors[: len(sample.slots)], tensors[len(sample.slots) :]
         cotangents = dict(zip(question.cotangents, others, strict=True)) if others else question.cotangents
         before = {i: on_host(tensors[i], copy=True) for i in self._mutated if self._reference}
@@ -146,10 +149,8 @@ class Oracle:
                 with casting:
                     returned = route.invoke(sample, arguments, route.device, route.dtype_for(sample.dtype))
                 values = labelled(returned, sample, arguments, self._mutated)
-                for (
-                    index,
-                    untouched,
-                ) in before.items():  # a reference may return what the subject does in place
+                # A reference may return what the subject does in place.
+                for index, untouched in before.items():
                     slot = sample.slots[index]
                     if not slot.is_state and not len(changed_elements(on_host(arguments[index]), untouched)):
                         del values[slot.name + AFTER]
@@ -161,7 +162,7 @@ class Oracle:
 
     def _attempt(self, route: Route, tensors: Sequence[Tensor]) -> Values | None:
         try:
-            return self._evaluate(route, tensors, autocast=bool(self._question.autocast and not route.floor))
+            return self._evaluate(route, tensors, autocast=bool(self.question.autocast and not route.floor))
         except Exception:
             return None
 
@@ -176,7 +177,7 @@ class Oracle:
         if self._is_other_code:
             return self.native
         if not (
-            self._subject.is_users_module and self._question.cotangents and self._sample.dtype.itemsize == 2
+            self._subject.is_users_module and self.question.cotangents and self._sample.dtype.itemsize == 2
         ):
             return None
         # torch's CPU norms and embeddings sum their parameters' gradients in 16 bits, which a module's
@@ -191,18 +192,25 @@ class Oracle:
 
     def _narrow(self, sample: Sample, floor: torch.dtype | None) -> Values | None:
         route = Route(self.route.invoke, self.route.device, floor)
-        widened = Route(route.invoke, route.device, torch.float32) if self._question.autocast else route
+        widened = Route(route.invoke, route.device, torch.float32) if self.question.autocast else route
         return self._attempt(route, widened.place(sample))
 
-    @cached_property
+    @property
     def reruns(self) -> Reruns:
-        return Reruns(lambda: self.rounded, cache(self._disturbed), cache(self._nearby))
+        def once(run: Callable[[Any], Any], key: Disturbance | int) -> Any:
+            if key not in self._reruns:
+                self._reruns[key] = run(key)
+            return self._reruns[key]
+
+        return Reruns(lambda: self.rounded, partial(once, self._disturbed), partial(once, self._nearby))
+
+    def forget_reruns(self) -> None:
+        """They take dozens of times the memory of the result."""
+        self._reruns.clear()
 
     def _disturbed(self, disturbance: Disturbance) -> Values | None:
         route = self.route
-        cotangents = [
-            g.to(route.device, route.dtype_for(g.dtype)) for g in self._question.cotangents.values()
-        ]
+        cotangents = [g.to(route.device, route.dtype_for(g.dtype)) for g in self.question.cotangents.values()]
         tensors, mode = disturbance.apply([*route.place(self._sample), *cotangents])
         with mode if self.route.device.type != "lazy" else nullcontext():
             return self._attempt(self.route, tensors)
@@ -240,33 +248,11 @@ class Oracle:
             results.append(self._attempt(self.route, tensors) or {})
         return results
 
-    def weighted_output(self, elements: int) -> float:
-        """The typical size of an output times its gradient, shared among an input's `elements`."""
-        question, sizes = self._question, [0.0]
-        for label, cotangent in question.cotangents.items():
-            output = question.outputs.get(label)
-            if isinstance(output, Tensor) and output.shape == cotangent.shape and output.numel():
-                typical = np.sqrt(np.mean(np.abs(as_array(output) * as_array(cotangent)) ** 2))
-                sizes.append(float(typical) * min(1, output.numel() / elements))
-        return max(sizes)
-
-    def largest_reduced(self, elements: int) -> float:
-        """The largest value of the outputs that are reductions of an input's `elements`."""
-        outputs = (self._question.outputs.get(label) for label in self._question.cotangents)
-        reduced = (o for o in outputs if isinstance(o, Tensor) and 0 < 2 * o.numel() <= elements)
-        return max((float(np.abs(as_array(output)).max()) for output in reduced), default=0)
-
     @cached_property
     def largest_input(self) -> float:
         """NaN if any input is."""
-        floats = [
-            s.values for s in self._sample.slots if s.values.is_floating_point() or s.values.is_complex()
-        ]
-        peaks = [
-            on_host(t).to(torch.complex128 if t.is_complex() else torch.float64).abs().max()
-            for t in floats
-            if t.numel()
-        ]
+        floats = [s.values for s in self._sample.slots if has_fractions(s.values.dtype) and s.values.numel()]
+        peaks = [widest(tensor).abs().max() for tensor in floats]
         return float(torch.stack(peaks).max()) if peaks else 0
 
     @cached_property

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 import torch
 from torch import Tensor
 
+from everydevice.backends.dtypes import has_fractions
 from everydevice.checks.arrangements import laid_out_results
 from everydevice.checks.bench import NotApplicable, SubjectRaised
 from everydevice.checks.calls import AFTER, Values
@@ -38,7 +39,8 @@ def out(trial: Trial) -> None:
 def _target_layouts(trial: Trial, results: Mapping[str, Tensor]) -> Iterator[Layout]:
     yield CONTIGUOUS
     if not trial.log.findings:
-        yield from (layout for layout, _ in laid_out_results(trial, results) if not layout.repeats)
+        layouts = (layout for layout, _ in laid_out_results(trial, results) if not layout.repeats)
+        yield from trial.sample.share_of(layouts)
 
 
 def _out_form(trial: Trial, plain: Values) -> bool:
@@ -133,5 +135,6 @@ def _kind(layout: Layout) -> str | None:
 
 def _junk(like: Tensor) -> Tensor:
     """What a target holds beforehand, which must not show in the result."""
-    is_float = like.is_floating_point() or like.is_complex()
-    return torch.full(like.shape, torch.nan if is_float else 1, dtype=like.dtype, device="cpu")
+    return torch.full(
+        like.shape, torch.nan if has_fractions(like.dtype) else 1, dtype=like.dtype, device="cpu"
+    )

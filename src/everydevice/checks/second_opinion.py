@@ -4,6 +4,7 @@ import warnings
 
 import numpy as np
 
+from everydevice.backends.dtypes import has_fractions
 from everydevice.checks.calls import as_array, as_tensor, labelled
 from everydevice.checks.judging import value_difference
 from everydevice.checks.trial import Trial
@@ -31,7 +32,7 @@ def compare(trial: Trial) -> bool:
         own = as_tensor(oracle.exact.get(label))
         if own is None or theirs is None or own.shape != theirs.shape:
             continue
-        is_float = own.is_floating_point() or own.is_complex()
+        is_float = has_fractions(own.dtype)
         # NumPy gives small integers float16 results, and does not wrap where torch does.
         if (is_float and min(own.dtype.to_real().itemsize, theirs.dtype.to_real().itemsize) < 8) or (
             not is_float and own.dtype is not theirs.dtype

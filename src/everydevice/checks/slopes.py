@@ -16,8 +16,8 @@ from everydevice.checks.calls import (
     backward,
     differentiable_labels,
     labelled,
-    on_host,
     tracked,
+    widest,
 )
 from everydevice.checks.oracle import Oracle, Route
 from everydevice.checks.trial import Forward, Trial
@@ -44,9 +44,7 @@ def compare(trial: Trial, forward: Forward, oracle: Oracle) -> None:
     if not trial.subject.has_slopes or any(s.values.layout is not torch.strided for s in sample.slots):
         return
     route = oracle.route
-    if (
-        trial.subject.is_random(sample) or oracle.has_reference
-    ):  # only the subject itself draws the same numbers
+    if trial.subject.is_random(sample) or oracle.has_reference:  # only the subject draws the same numbers
         route = Route(trial.subject.invoke, trial.device.torch_device, None)
     if sample.kind in ("small", "tiny") and route.dtype_for(sample.dtype).to_real() is not torch.float64:
         return  # a bias would absorb the steps
@@ -58,7 +56,7 @@ def compare(trial: Trial, forward: Forward, oracle: Oracle) -> None:
             for index in wanted:
                 probe.judge(index)
     except SubjectRaised:
-        trial.log.notes["some samples raise when moved a little, so have no finite differences"] = None
+        trial.note("some samples raise when moved a little, so have no finite differences")
 
 
 @dataclass(frozen=True)
@@ -210,5 +208,4 @@ class _Probe:
 
 
 def _wide(tensor: Tensor) -> Tensor:
-    host: Tensor = on_host(tensor)
-    return host.to(torch.complex128 if tensor.is_complex() else torch.float64, copy=True)
+    return widest(tensor, copy=True)

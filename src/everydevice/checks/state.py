@@ -21,7 +21,7 @@ def _compare(trial: Trial, trip: RoundTrip) -> None:
         due = trial.bench.snapshot(trial.call(invoke=trip.original))
     except SubjectRaised as error:
         reason = str(error.__cause__).partition("\n")[0]
-        trial.log.notes[f"{trip.kind} was not tried: {reason:.100}"] = None
+        trial.note(f"{trip.kind} was not tried: {reason:.100}")
         return
     values = trial.call(invoke=trip.copy)
     if trip.values:

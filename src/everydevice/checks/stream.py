@@ -36,7 +36,7 @@ def stream(trial: Trial) -> None:
         with trial.variant("graph", "a captured graph, replayed on new values"):
             _replay(trial, module, graph_type())
     if module.device_count() < 2:
-        trial.log.notes["one device only: a device that is not current was not tried"] = None
+        trial.note("one device only: a device that is not current was not tried")
     elif not trial.skips("other_device"):
         with trial.variant("other_device", "inputs on a device that is not the current one"):
             _other_device(trial, module)
@@ -81,7 +81,7 @@ def _replay(trial: Trial, module: Any, graph: Any) -> None:
         with module.stream(module.current_stream()), module.graph(graph):
             returned = trial.subject.invoke(sample, tensors, trial.device.torch_device, sample.dtype)
     except Exception:  # it waits for the device, as ops with data-dependent shapes must
-        trial.log.notes["it cannot be captured in a graph, so replay was not tried"] = None
+        trial.note("it cannot be captured in a graph, so replay was not tried")
         return
     _fill(tensors, ready)
     trial.bench.guarded(graph.replay)

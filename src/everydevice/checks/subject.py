@@ -62,9 +62,7 @@ class Subject:
     reference: Invoke | None = None  # without one, the subject on the CPU and in a wider dtype
     eager: Invoke | None = None  # the subject uncompiled, where `invoke` is compiled
     notes: Callable[[], Iterable[str]] = tuple  # limits that showed while it ran
-    fresh: Callable[[Sample, torch.device], Invoke] | None = (
-        None  # a new instance, for fake tensors to stay in
-    )
+    fresh: Callable[[Sample, torch.device], Invoke] | None = None  # a new instance, to be left with fakes
     trusts_itself: bool = False  # PyTorch's own op, whose CPU kernel is the reference for other devices
     second_opinion: Invoke | None = None  # for such a kernel on the CPU itself
     raw: Invoke | None = None  # the call itself, where `invoke` gives invariants of its result
@@ -82,11 +80,10 @@ class Subject:
     real_neg_bit: bool = False  # try the neg bit on real tensors too
     tolerance: Mapping[str, Loosening] = field(default_factory=dict)
     tf32: bool = False
-    with_out: Callable[[Sequence[Tensor], bool], Invoke] | None = (
-        None  # given the targets, and whether they are a tuple
-    )
+    with_out: Callable[[Sequence[Tensor], bool], Invoke] | None = None  # given the targets, and is_tuple
     in_place: Invoke | None = None
     has_fake: bool | None = False  # None: if it calls an op that the user registered
+    fake_share: Callable[[torch.dtype], float] = lambda dtype: 1  # of the layouts, that `fake` tries
     refusals: Callable[[torch.dtype, int], Iterable[Refusal]] | None = None
     claims: Callable[[str, torch.dtype], Claims | None] | None = None
     memory_format: bool = False

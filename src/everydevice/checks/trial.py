@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -26,10 +26,7 @@ from everydevice.checks.calls import (
     tracked,
 )
 from everydevice.checks.findings import Finding, raised
-from everydevice.checks.judging import (
-    Difference,
-    aligned,
-)
+from everydevice.checks.judging import Difference, aligned
 from everydevice.checks.oracle import NoGradient, Oracle, OutOfDomain, Question
 from everydevice.checks.subject import Invoke
 from everydevice.model.cases import Failure, Kind
@@ -49,7 +46,7 @@ class Log:
     """What a trial found. Trials of samples derived from its own add to it."""
 
     skipped_kinds: frozenset[str] = frozenset()
-    failed: frozenset[tuple[str, str | None]] = frozenset()  # labels and kinds, on earlier samples
+    failed: Container[tuple[str, str | None]] = frozenset()  # labels and kinds, on earlier samples
     findings: list[Finding] = field(default_factory=list)
     informative: bool = False  # something was compared that all zeros would not have passed
     left_out: Counter[str] = field(default_factory=Counter)
@@ -114,11 +111,9 @@ class Trial:
 
     @cached_property
     def wanted(self) -> list[int]:
-        return (
-            []
-            if self.subject.differentiable is False
-            else [i for i, s in enumerate(self.sample.slots) if s.grad]
-        )
+        if self.subject.differentiable is False:
+            return []
+        return [index for index, slot in enumerate(self.sample.slots) if slot.grad]
 
     def forward(
         self, tensors: Sequence[Tensor] | None = None, wanted: Sequence[int] | None = None
@@ -194,13 +189,9 @@ class Trial:
         wanted = [i for i, slot in enumerate(self.sample.slots) if GRAD + slot.name in forward.roots]
         renamed = aligned({label: given.get(label) for label in forward.values}, self.oracle.exact)
         place = self.subject, self.sample, self.device.torch_device, self.bench.home
+        theirs = {label: cotangent for label, cotangent in renamed.items() if cotangent is not None}
         try:
-            return Oracle(
-                *place,
-                Question(
-                    {k: g for k, g in renamed.items() if g is not None}, wanted, autocast, self.oracle.exact
-                ),
-            )
+            return Oracle(*place, Question(theirs, wanted, autocast, self.oracle.exact))
         except (NoGradient, OutOfDomain) as error:
             if isinstance(error, OutOfDomain) and not _NO_BACKWARD.search(str(error.__cause__)):
                 raise
@@ -246,13 +237,20 @@ class Trial:
     def report_raised(self, error: SubjectRaised) -> None:
         assert error.__cause__ is not None
         if isinstance(error.__cause__, torch.OutOfMemoryError) and self.sample.kind == "size":
-            self.log.left_out["the device ran out of memory"] += 1
+            self.leave_out("the device ran out of memory")
             return
         if isinstance(error.__cause__, Warning) and self.sample.kind != "base":
-            self.log.left_out["on which it warns, as that raises here"] += 1
+            self.leave_out("on which it warns, as that raises here")
             return
         failure, frames = raised(error.__cause__)
         self.report(Difference("the call", failure, tuple(frames)))
+
+    def note(self, text: str) -> None:
+        """A limit of what was checked, for the case's result."""
+        self.log.notes[text] = None
+
+    def leave_out(self, reason: str) -> None:
+        self.log.left_out[reason] += 1
 
     def hint(self, text: str) -> None:
         """Advice on a suite's keywords, which a catalogue's entry does not have."""
@@ -261,7 +259,7 @@ class Trial:
 
     def skips(self, kind: str) -> bool:
         if kind in self.log.skipped_kinds:
-            self.log.notes[f"samples of kind {kind} are skipped by a rule"] = None
+            self.note(f"samples of kind {kind} are skipped by a rule")
         return kind in self.log.skipped_kinds
 
     @contextmanager

@@ -22,17 +22,17 @@ def reference(trial: Trial) -> None:
     oracle = trial.oracle
     expect(trial, values, oracle)
     if not oracle.has_reference and not trial.subject.trusts_itself:
-        trial.log.notes["no reference: values are compared across devices and dtypes only"] = None
+        trial.note("no reference: values are compared across devices and dtypes only")
     has_opinion = trial.device.name == "cpu" and second_opinion.compare(trial)
     if trial.subject.is_uninitialised:
         trial.log.informative = oracle.is_independent
-        trial.log.notes["uninitialised: only metadata is compared"] = None
+        trial.note("uninitialised: only metadata is compared")
     elif not oracle.is_independent and not has_opinion:
         if trial.subject.trusts_itself:  # there is nothing that its user could add
             raise NotApplicable("it ran, but in this dtype the CPU's kernel has only itself to compare with")
-        trial.log.left_out["with no other device, dtype or reference to compare with"] += 1
+        trial.leave_out("with no other device, dtype or reference to compare with")
     elif trial.subject.is_random(trial.sample):
-        trial.log.notes["random: only metadata and the distribution's moments are compared"] = None
+        trial.note("random: only metadata and the distribution's moments are compared")
         if not trial.log.findings:
             distribution.compare(trial, values)
 
@@ -44,10 +44,10 @@ def gradient(trial: Trial) -> None:
     if sample.kind == "huge":  # products of such values saturate, and leave a backward only its rounding
         return
     if sample.kind in ("nan", "inf", "minus_inf") or not trial.oracle.is_finite:
-        trial.log.left_out["whose results hold NaN or inf, where gradients are not defined"] += 1
+        trial.leave_out("whose results hold NaN or inf, where gradients are not defined")
         return
     if sample.kind in ("highest", "lowest", "limits") and _overflows_inside(trial.oracle):
-        trial.log.left_out["on which the reference itself overflows in this dtype"] += 1
+        trial.leave_out("on which the reference itself overflows in this dtype")
         return
     forward = trial.forward()
     if not _reaches_outputs(trial, forward):
@@ -136,6 +136,6 @@ def _judge(trial: Trial, forward: Forward, gradients: Values) -> None:
     if is_random or not (oracle.has_reference or (trial.subject.trusts_itself and oracle.is_independent)):
         if not trial.subject.trusts_itself:
             why = "random" if is_random else "no differentiable reference"
-            trial.log.notes[f"{why}: gradients are compared with finite differences"] = None
+            trial.note(f"{why}: gradients are compared with finite differences")
         trial.log.informative = was_informative  # its own backward in a wider dtype cannot vouch for it
         slopes.compare(trial, forward, oracle)

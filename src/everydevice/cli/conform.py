@@ -72,12 +72,14 @@ def command(
     """
     root, settings = project()
     own = [f"--conform-op={glob}" for glob in op] + [f"--conform-module={glob}" for glob in module]
+    if full:
+        own.append("--conform-full")
     with tempfile.TemporaryDirectory(prefix="everydevice-") as scratch:
         kept = options["results"]
         results = options["results"] = kept or Path(scratch, "results.jsonl")
         if options["workers"] is None and settings.workers is None:
             options["workers"] = "auto"
-        _run_pytest(root, Path(scratch), [*own, *["--conform-full"] * full, *_pytest_options(options)])
+        _run_pytest(root, Path(scratch), [*own, *_pytest_options(options)])
         loaded = load_results(results)
     report = Report([loaded if kept else replace(loaded, source=UNKEPT)], lone_shard=True)
     show(report, output_format, None)  # first, so that a bad --html does not lose the run

@@ -73,10 +73,9 @@ def _suites(config: pytest.Config) -> ModuleType:
     from everydevice.suites.catalogue.subjects import catalogue_suite
 
     option, settings = config.option, config.stash[SETTINGS]
-    every_dtype = bool(option.conform_full or settings.dtype)
     module = ModuleType(ROOT_ID)
     for entry in _chosen(option.conform_op, option.conform_module):
-        suite = catalogue_suite(entry, full=option.conform_full, every_dtype=every_dtype)
+        suite = catalogue_suite(entry, full=option.conform_full, names_dtypes=bool(settings.dtype))
         claimed = entry.dtypes("cpu") | entry.dtypes("cuda")
         dtypes = [name for name in DTYPES if name in DTYPE_GROUPS["all"] or name in claimed]
         setattr(module, entry.name, suite.as_test(settings.device, dtypes))

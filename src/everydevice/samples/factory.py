@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from everydevice.backends.dtypes import has_fractions
 from everydevice.errors import UsageError
 from everydevice.model.names import expand_dtypes
 from everydevice.samples.sample import Slot, is_inexact
@@ -70,7 +71,7 @@ class Factory:
         self._pinned.add(own)
         number, self._drawn = self._drawn, self._drawn + 1
         # Integers beside floats are counts, labels or masks, which a value sweep leaves alone.
-        follows = own is self.dtype or own.is_floating_point or own.is_complex
+        follows = own is self.dtype or has_fractions(own)
         is_swept = follows and (self._swept is None or number in self._swept)
         flat = _flat(dims)
         draw = Draw(self._shape(flat), own, low, high, self.turns, self._generator)
@@ -136,7 +137,7 @@ class Factory:
     def _shape(self, dims: Sequence[Dim]) -> tuple[int, ...]:
         for dim in dims:
             if not isinstance(dim, Integral | str):
-                hint = " Pass values through t.given(...)." * isinstance(dim, Tensor)
+                hint = " Pass values through t.given(...)." if isinstance(dim, Tensor) else ""
                 raise UsageError(f"a dimension is an integer or a size's name, not {dim!r:.60}.{hint}")
         return tuple(self.size(dim) if isinstance(dim, str) else int(dim) for dim in dims)
 

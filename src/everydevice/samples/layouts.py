@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from everydevice.backends.dtypes import has_fractions
 from everydevice.backends.torch_private import negative_view
 
 Shape = Sequence[int]
@@ -196,7 +197,7 @@ def _bytes(tensor: Tensor) -> Tensor:
 
 def _misleading(values: Tensor) -> float:
     """A filler that shows when read. Integers may be indices, so theirs stays valid."""
-    if values.is_floating_point() or values.is_complex():
+    if has_fractions(values.dtype):
         return math.nan
     if values.dtype is torch.bool:
         return True

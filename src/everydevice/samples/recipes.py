@@ -2,7 +2,7 @@
 
 import random
 import re
-from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -24,9 +24,9 @@ class Recipe:
 
     @property
     def name(self) -> str:
-        parts = [self.variant] * bool(self.variant)
-        parts += [f"{name}={size}" for name, size in self.sizes.items()]
-        return ",".join([*parts, self.values, *[f"draw{self.draw}"] * bool(self.draw)])
+        sizes = (f"{name}={size}" for name, size in self.sizes.items())
+        draw = f"draw{self.draw}" if self.draw else ""
+        return ",".join(filter(None, (self.variant, *sizes, self.values, draw)))
 
     def resized(self, changes: Mapping[str, int]) -> "Recipe":
         return replace(self, sizes={**self.sizes, **changes})
@@ -65,7 +65,7 @@ class Builder:
     dtype: torch.dtype
     seed: int
     usual: str = "normal"  # for tensors that the value sweep leaves alone
-    swept: Container[int] | None = None
+    swept: Collection[int] | None = None
     redrawn: int | None = None
 
     def build(
@@ -80,7 +80,7 @@ class Builder:
         except UsageError:
             raise
         except Exception as error:
-            where = f" on {recipe.name}" * bool(recipe.sizes)
+            where = f" on {recipe.name}" if recipe.sizes else ""
             raise InputsRaised(f"`inputs` raised{where}: {type(error).__name__}: {error}") from error
         call, slots = slotted(returned, self.argument_names, factory.slot)
         description = DISTRIBUTIONS[recipe.values].description

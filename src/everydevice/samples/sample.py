@@ -2,17 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import random
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from hashlib import blake2b
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 import torch
 from torch import Tensor
 
+from everydevice.backends.dtypes import has_fractions
 from everydevice.samples.nest import leaves, mapped
 from everydevice.samples.spec import Call
+
+# Smaller samples are kept, with their reference results, for a suite's other checks.
+KEPT_ELEMENTS = 20_000
+
+Way = TypeVar("Way")
 
 
 @dataclass(frozen=True)
@@ -39,6 +46,7 @@ class Sample:
     variant: str = ""  # which of several `inputs` functions, or of a module's modes
     context: Any = None  # what the subject needs beyond the call
     origin: Any = None  # what its source made it from
+    share: float = 1  # of the ways in which a check could try it; less for one of many that are alike
     memo: dict[Any, Any] = field(default_factory=dict)  # what the checks have worked out about it
 
     def arguments(
@@ -47,17 +55,32 @@ class Sample:
         """The call on `tensors`. An argument that is the case's dtype, or a device, follows the run's."""
 
         def fill(leaf: Any) -> Any:
-            if isinstance(leaf, _Hole):
+            if type(leaf) is _Hole:
                 return tensors[leaf.index]
-            if isinstance(leaf, torch.device):
+            if type(leaf) is torch.device:
                 return device
             return dtype if leaf is self.dtype else leaf
 
-        return mapped(self.call.args, fill), mapped(self.call.kwargs, fill)
+        args = [tensors[arg.index] if type(arg) is _Hole else mapped(arg, fill) for arg in self.call.args]
+        return tuple(args), {key: mapped(arg, fill) for key, arg in self.call.kwargs.items()}
+
+    def share_of(self, ways: Iterable[Way], *, scale: float = 1, least: int = 1) -> list[Way]:
+        """Those that fall to this sample, drawn from its seed."""
+        every = list(ways)
+        if self.share * scale >= 1:
+            return every
+        draws = random.Random(self.seed)
+        count = max(least, int(len(every) * self.share * scale + draws.random()))
+        return draws.sample(every, min(count, len(every)))
 
     def with_values(self, changed: Mapping[int, Tensor]) -> Sample:
         slots = [replace(s, values=changed[i]) if i in changed else s for i, s in enumerate(self.slots)]
         return replace(self, slots=tuple(slots), memo={})
+
+    def spoilt(self, index: int, values: Tensor, kind: str, dim: int | None = None) -> Sample:
+        """With one tensor replaced, so that the call may be invalid."""
+        place = f"tensor{index}" if dim is None else f"tensor{index}_dim{dim}"
+        return replace(self.with_values({index: values}), name=f"{self.name},{place},{kind}", kind=kind)
 
     def with_state(self, state: Sequence[Slot], context: Any) -> Sample:
         return replace(self, slots=(*self.slots, *state), context=context, memo={})
@@ -72,7 +95,7 @@ class Sample:
         shown = [slot.values for slot in self.slots] if tensors is None else tensors
         lines = [f"{slot.name}: {describe_tensor(t)}" for slot, t in zip(self.slots, shown, strict=True)]
         for position, argument in self.call.items():
-            if not any(isinstance(leaf, _Hole) for _, leaf in leaves(argument, "")):
+            if not any(isinstance(leaf, _Hole) for _, leaf in leaves(argument)):
                 label = f"args[{position}]" if isinstance(position, int) else position
                 lines.append(f"{label}: {argument!r:.100}")
         return lines
@@ -168,13 +191,15 @@ def dtype_name(dtype: torch.dtype) -> str:
 
 def is_inexact(dtype: torch.dtype) -> bool:
     """Floating or complex in 16 bits or more: the dtypes that have gradients, and that references widen."""
-    return (dtype.is_floating_point or dtype.is_complex) and dtype.itemsize > 1
+    return has_fractions(dtype) and dtype.itemsize > 1
 
 
 def describe_tensor(tensor: Tensor) -> str:
     text = f"{dtype_name(tensor.dtype)}{list(tensor.shape)}"
     if tensor.layout is not torch.strided:
         return f"{text}, {tensor.layout}"
-    text += f", strides {tensor.stride()}"
-    text += f", offset {tensor.storage_offset()}" * bool(tensor.storage_offset())
-    return text + ", conj bit" * tensor.is_conj() + ", neg bit" * tensor.is_neg()
+    parts = [text, f"strides {tensor.stride()}"]
+    if tensor.storage_offset():
+        parts.append(f"offset {tensor.storage_offset()}")
+    parts += [bit for bit, is_set in (("conj bit", tensor.is_conj()), ("neg bit", tensor.is_neg())) if is_set]
+    return ", ".join(parts)

@@ -8,61 +8,10 @@ from everydevice.errors import UsageError
 from everydevice.samples.spec import SizeRange
 
 # Both sides of each likely block size, a hidden size, and one past the 65,535 of a launch grid.
-SWEEP = (
-    0,
-    1,
-    2,
-    8,
-    15,
-    17,
-    31,
-    32,
-    33,
-    63,
-    64,
-    65,
-    127,
-    129,
-    255,
-    257,
-    768,
-    1023,
-    1025,
-    2049,
-    5000,
-    16411,
-    66001,
-)
+_SHORT = (0, 1, 2, 8, 15, 17, 31, 32, 33, 63, 64, 65, 127, 129)
+SWEEP = (*_SHORT, 255, 257, 768, 1023, 1025, 2049, 5000, 16411, 66001)
 TAILS = (0, 1, 2, 17, 64, 127, 257, 1025)
-SHRUNK = (
-    0,
-    1,
-    2,
-    3,
-    4,
-    5,
-    8,
-    9,
-    16,
-    17,
-    32,
-    33,
-    64,
-    65,
-    128,
-    129,
-    256,
-    257,
-    512,
-    513,
-    1024,
-    1025,
-    2049,
-    4097,
-    8193,
-    32769,
-    65536,
-)
+SHRUNK = (*range(4), *(2**n + past for n in range(2, 11) for past in (0, 1)), 2049, 4097, 8193, 32769, 65536)
 LONG = 200  # while one size is past this, the others are kept small
 
 Declared = Mapping[str, SizeRange | Sequence[int]]

@@ -7,6 +7,7 @@ from dataclasses import replace
 import torch
 
 from everydevice.errors import unknown
+from everydevice.samples import itinerary
 from everydevice.samples.recipes import InputsRaised, Recipe
 from everydevice.samples.sample import Breadth, LeftOut, Sample, Scout
 from everydevice.samples.sizes import SHRUNK
@@ -29,7 +30,7 @@ class Sweep:
 
     def samples(self, breadth: Breadth) -> Iterator[Sample | LeftOut]:
         for variant in self._variants.values():
-            yield from variant.samples(breadth)
+            yield from itinerary.samples(variant, breadth)
 
     def named(self, name: str) -> Sample:
         if name.endswith(Variant.SPOILT):

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 import torch
 from torch import Generator, Tensor
 
+from everydevice.backends.dtypes import has_fractions
+
 _LONG_ROW = 256
 
 
@@ -59,7 +61,7 @@ class Distribution:
     tame: bool = True  # scaled down until its sum of squares is finite in the dtype
 
     def suits(self, dtype: torch.dtype) -> bool:
-        return (self.floats if _is_float(dtype) else self.integers) is not None
+        return (self.floats if has_fractions(dtype) else self.integers) is not None
 
 
 def _positive(draw: Draw) -> Tensor:
@@ -98,7 +100,7 @@ def _with_block(value: Callable[[Draw], float], fill: Callable[[Draw], Tensor]) 
     """The first tensor's first row and a half, all at one value."""
 
     def block(draw: Draw) -> Tensor:
-        values = fill(draw).to(torch.float64 if _is_float(draw.dtype) else torch.int64)
+        values = fill(draw).to(torch.float64 if has_fractions(draw.dtype) else torch.int64)
         if draw.turn == 0 and draw.count:
             row = draw.shape[-1] if values.dim() > 1 and draw.count > draw.shape[-1] else 0
             values.view(-1)[: row + max(1, draw.shape[-1] // 2) if draw.shape else 1] = value(draw)
@@ -111,7 +113,7 @@ def _crossed(choices: Callable[[Draw], list[float]]) -> Callable[[Draw], Tensor]
     """Each tensor cycles at its own pace, so that elementwise ops meet every pair."""
 
     def cross(draw: Draw) -> Tensor:
-        work = torch.float64 if _is_float(draw.dtype) else torch.int64
+        work = torch.float64 if has_fractions(draw.dtype) else torch.int64
         values = torch.tensor(choices(draw), dtype=work, device="cpu")
         places = torch.arange(draw.count, device="cpu") // len(values) ** (draw.turn % 2)
         return values[places % len(values)].view(draw.shape)
@@ -119,16 +121,12 @@ def _crossed(choices: Callable[[Draw], list[float]]) -> Callable[[Draw], Tensor]
     return cross
 
 
-def _is_float(dtype: torch.dtype) -> bool:
-    return dtype.is_floating_point or dtype.is_complex
-
-
 def _lowest(draw: Draw) -> float:
-    return torch.finfo(draw.real).min if _is_float(draw.dtype) else _integer_range(draw.dtype)[0]
+    return torch.finfo(draw.real).min if has_fractions(draw.dtype) else _integer_range(draw.dtype)[0]
 
 
 def _highest(draw: Draw) -> float:
-    return torch.finfo(draw.real).max if _is_float(draw.dtype) else _integer_range(draw.dtype)[1]
+    return torch.finfo(draw.real).max if has_fractions(draw.dtype) else _integer_range(draw.dtype)[1]
 
 
 def _integer_range(dtype: torch.dtype) -> tuple[int, int]:
@@ -163,7 +161,7 @@ def _halves(draw: Draw) -> Tensor:
     return draw.integers(-4, 5) / 2
 
 
-NAN_TURNS = {"nan" + f"{turn + 1}" * bool(turn): turn for turn in range(4)}
+NAN_TURNS = {"nan": 0, "nan2": 1, "nan3": 2, "nan4": 3}
 
 ORDINARY = {
     "normal": Distribution("randn", Draw.normal, _digits),

@@ -10,7 +10,7 @@ import torch
 from everydevice.checks import torch_private
 from everydevice.checks.subject import Invoke, Subject
 from everydevice.errors import UsageError, unknown
-from everydevice.samples.nest import leaves
+from everydevice.samples.nest import tensors_in
 
 _NO_INDUCTOR = ("sim", "lazy")
 _COMPILERS_OWN = r"torch\.(_|fx\.|jit\.|utils\.)"
@@ -90,6 +90,5 @@ class Compiler:
 
 def _has_new_tensors(result: Any, arguments: Any) -> bool:
     """A call that only hands its arguments back has nothing to compile."""
-    given = {id(leaf) for _, leaf in leaves(arguments, "")}
-    made = [leaf for _, leaf in leaves(result, "") if isinstance(leaf, torch.Tensor)]
-    return result is None or any(id(tensor) not in given for tensor in made)
+    given = set(map(id, tensors_in(arguments)))
+    return result is None or not given.issuperset(map(id, tensors_in(result)))

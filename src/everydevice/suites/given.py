@@ -69,7 +69,7 @@ def given(
     for name, tensor in state.items():
         grad = state_grads and tensor.requires_grad
         slots += (replace(slot(name, name, tensor), grad=grad, is_state=True),)
-    others = [leaf for _, leaf in leaves((call.args, call.kwargs), "")]
+    others = [leaf for _, leaf in leaves((call.args, call.kwargs))]
     places = {t.device for t in tensors} | {leaf for leaf in others if isinstance(leaf, torch.device)}
     accelerators = {torch.empty(0, device=place).device for place in places - {CPU}}
     if len(accelerators) > 1:
@@ -101,12 +101,8 @@ class GivenBench(Bench):
     def _like(self, tensor: Tensor, values: Tensor, device: torch.device) -> Tensor:
         if tensor.layout is not torch.strided or not self.device.has_strides or not tensor.numel():
             return values.to(device, copy=True)
-        strides, offset, conj, neg = (
-            tensor.stride(),
-            int(tensor.storage_offset()),
-            tensor.is_conj(),
-            tensor.is_neg(),
-        )
+        strides, offset = tensor.stride(), int(tensor.storage_offset())
+        conj, neg = tensor.is_conj(), tensor.is_neg()
         if strides == values.stride() and not (offset or conj or neg):
             return values.to(device, copy=True)
         layout = Layout("expanded" if is_expanded(tensor) else "given", lambda _: strides, offset, conj, neg)

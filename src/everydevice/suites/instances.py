@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor, nn
@@ -183,13 +184,17 @@ class _Holder(nn.Module):
         return self._run(self.module, *args, **kwargs)
 
 
+_Prepared = tuple[_Holder, Mapping[str, int]]  # with the place of each of its tensors among a sample's
+
+
 class Instances:
     """Invokes a module with a sample's state. An instance lasts, so that what it caches can show."""
 
     def __init__(self, blueprint: Blueprint | None = None, run: Run = call_module) -> None:
         """Without a blueprint, each sample's own."""
         self._blueprint, self._run = blueprint, run
-        self._holders: dict[object, tuple[_Holder, Mapping[str, int]]] = {}
+        # A catalogue has a blueprint for each sample, whose instances must go when it does.
+        self._holders: WeakKeyDictionary[Blueprint, dict[object, _Prepared]] = WeakKeyDictionary()
 
     def __call__(
         self, sample: Sample, tensors: Sequence[Tensor], device: torch.device, dtype: torch.dtype
@@ -209,16 +214,14 @@ class Instances:
                 setattr(holder.get_submodule(owner), attribute, now)
         return result
 
-    def prepare(
-        self, sample: Sample, device: torch.device, dtype: torch.dtype
-    ) -> tuple[_Holder, Mapping[str, int]]:
+    def prepare(self, sample: Sample, device: torch.device, dtype: torch.dtype) -> _Prepared:
         blueprint = self._blueprint or sample.context
-        key = (blueprint, sample.dtype, device, dtype)
-        if key not in self._holders:
+        holders, key = self._holders.setdefault(blueprint, {}), (sample.dtype, device, dtype)
+        if key not in holders:
             module = blueprint.moved(blueprint.build(), sample, device, dtype)
             places = {_HELD + name: index for name, index in state_places(module, sample).items()}
-            self._holders[key] = _Holder(module, self._run), places
-        return self._holders[key]
+            holders[key] = _Holder(module, self._run), places
+        return holders[key]
 
 
 def state_places(module: nn.Module, sample: Sample) -> dict[str, int]:

@@ -104,7 +104,7 @@ class Declared:
     ) -> Subject:
         get = self._keywords.get
         variants = {
-            f"{mode or 'inputs' * bool(number)}{number or ''}": inputs
+            f"{mode or 'inputs'}{number}" if number else mode: inputs
             for mode in modes or [""]
             for number, inputs in enumerate(self.inputs)
         }

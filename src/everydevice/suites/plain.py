@@ -190,7 +190,7 @@ def _draws_kept(bench: GivenBench) -> Iterator[None]:
     place, state = bench.device.torch_device, random.getstate()
     own = hasattr(bench.device.module, "get_rng_state")
     try:
-        with torch.random.fork_rng([place] * own, device_type=place.type if own else "cpu"):
+        with torch.random.fork_rng([place] if own else [], device_type=place.type if own else "cpu"):
             yield
     finally:
         random.setstate(state)
@@ -233,12 +233,10 @@ def _rejected(bench: GivenBench, cause: BaseException) -> NoReturn:
     failure, _ = raised(cause)
     who = "the op"
     if bench.subject.reference:
-        who, failure = (
-            "the reference",
-            Failure(Kind.REFERENCE_FAILS, failure.message, failure.raises, failure.bases),
-        )
+        who = "the reference"
+        failure = Failure(Kind.REFERENCE_FAILS, failure.message, failure.raises, failure.bases)
     text = f"{failure.kind}: on {bench.home}, {who} raised {failure.raises}: {failure.message}"
-    hint = f"\nhint: {_ALL_ARGUMENTS}" * ("device" in failure.message)
+    hint = f"\nhint: {_ALL_ARGUMENTS}" if "device" in failure.message else ""
     raise CaseFailure(text + hint, [failure]) from cause
 
 

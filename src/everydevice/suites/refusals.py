@@ -31,7 +31,7 @@ def error(
     if not _is_error_types(raises):
         raise UsageError(f"errors: raises={raises!r} is no exception or warning class: {_FORM}.")
     if isinstance(match, re.Pattern):
-        match = "(?i)" * bool(match.flags & re.IGNORECASE) + match.pattern
+        match = f"(?i){match.pattern}" if match.flags & re.IGNORECASE else match.pattern
     try:
         re.compile(match or "")
     except (re.error, TypeError) as problem:

@@ -174,8 +174,7 @@ def _strays(module: nn.Module) -> dict[str, tuple[nn.Module, str]]:
         for name, value in vars(owner).items()
         if name not in _BOOKKEEPING
         and any(
-            isinstance(leaf, Tensor | nn.Module) and id(leaf) not in registered
-            for _, leaf in leaves(value, "")
+            isinstance(leaf, Tensor | nn.Module) and id(leaf) not in registered for _, leaf in leaves(value)
         )
     }
 

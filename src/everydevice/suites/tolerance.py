@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from everydevice.checks.calls import AFTER, GRAD
-from everydevice.checks.judging import covers
+from everydevice.checks.standards import covers
 from everydevice.checks.subject import Loosening
 from everydevice.errors import UsageError, unknown
 from everydevice.samples.sample import Slot
@@ -60,7 +60,7 @@ def _loosening(key: object, value: Any) -> Loosening:
     else:
         table = value if isinstance(value, Mapping) else dict.fromkeys(_BOUNDS, value)
     if not table or not table.keys() <= set(_BOUNDS) or not all(map(_is_bound, table.values())):
-        where = f" for {key!r}" * (key != _EVERYTHING)
+        where = "" if key == _EVERYTHING else f" for {key!r}"
         raise UsageError(
             f"`tolerance`{where} is {value!r}: give a finite number from 0, or {{'rtol': ..., 'atol': ...}}."
         )

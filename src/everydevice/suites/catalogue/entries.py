@@ -28,9 +28,7 @@ class Entry:
     name: str
     examples: Callable[[torch.dtype], Iterable[Example]]
     invalid_examples: Callable[[], Iterable[Example]] | None
-    dtypes: Callable[
-        [str], frozenset[str]
-    ]  # by device name; one that the catalogue does not know gets the CPU's
+    dtypes: Callable[[str], frozenset[str]]  # by device; one that the catalogue does not know gets the CPU's
     backward_dtypes: Callable[[str], frozenset[str]]
     op: Callable[..., Any] | None = None  # None for a module
     in_place: Callable[..., Any] | None = None

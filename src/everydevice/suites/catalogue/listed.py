@@ -5,12 +5,13 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import islice
+from itertools import islice, repeat
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from everydevice.backends.dtypes import has_fractions
 from everydevice.errors import unknown
 from everydevice.samples.layouts import is_expanded
 from everydevice.samples.recipes import reseed
@@ -39,6 +40,10 @@ _QUICK = {
     Breadth.BASE: 4,
 }
 _FULL = {Breadth.FRESH: 3, Breadth.DOUBTFUL: 6, Breadth.BASE: 8}
+# `--full` tries the quick profile's samples in every way. The others share the effort of this many more.
+_THOROUGH = 16
+_WILD = 2**40  # an index that faults if it is used, where a near one could spoil later cases
+_HUGE = 500_000  # elements; a few such samples would take longer than all the others
 _NEARBY = 8
 _LONG = 4099  # past any vector width, with a tail
 
@@ -50,24 +55,39 @@ class Listed:
     seed: int
     full: bool
     takes_other_values: bool = True
+    takes_limits: bool = True
 
     def samples(self, breadth: Breadth) -> Iterator[Sample | LeftOut]:
-        most = (_FULL if self.full else _QUICK).get(breadth)
+        takes_huge = self.full and breadth is Breadth.ALL and self.dtype is torch.float32
+        pool = [s for s in self._own if takes_huge or s.elements < _HUGE] or self._own
+        quick = _spread(pool, _QUICK[breadth])
         if breadth is Breadth.BASE and not self._is_claimed:  # any one sample may be what does not work
-            most = None
-        chosen = _spread(self._own, most)
-        yield from chosen
+            chosen = pool
+        else:
+            chosen = _spread(pool, _FULL.get(breadth)) if self.full else quick
+        if breadth in (Breadth.CORE, Breadth.TAILS):
+            share = _THOROUGH / max(len(chosen), 1)
+            yield from (
+                self._finished(s) if s in quick else replace(self._finished(s), share=share) for s in chosen
+            )
+        else:
+            yield from map(self._finished, chosen)
         if breadth is Breadth.ALL:
             yield from self._special
         if breadth is Breadth.DOUBTFUL:
-            yield from self._spoilt(chosen)
+            yield from self._spoilt(map(self._finished, chosen))
         elif breadth not in (Breadth.BASE, Breadth.FRESH):
-            yield from [LeftOut("that only --full takes")] * (len(self._own) - len(chosen))
+            yield from repeat(LeftOut("that only --full takes"), len(pool) - len(chosen))
+            yield from repeat(
+                LeftOut("whose values only --full compares, in float32"), len(self._own) - len(pool)
+            )
 
     def named(self, name: str) -> Sample:
         samples = {s.name: s for s in (*self._own, *self._special)}
         origin = samples.get(name.partition(",")[0])
-        samples |= {s.name: s for s in self._spoilt([origin] if origin else [])}
+        if origin:
+            origin = samples[origin.name] = self._finished(origin)
+            samples |= {s.name: s for s in self._spoilt([origin])}
         if name not in samples:
             raise unknown("sample", name, samples, where=self.entry.name)
         return samples[name]
@@ -76,7 +96,7 @@ class Listed:
         return iter(())
 
     def sibling(self, sample: Sample) -> Sample | None:
-        return next((s for s in replace(self, seed=self.seed + 1)._own if s.name == sample.name), None)
+        return next((self._redrawn._finished(s) for s in self._redrawn._own if s.name == sample.name), None)
 
     def resized(self, sample: Sample, elements: int) -> Iterator[tuple[Sample, Sample, int]]:
         return iter(())
@@ -84,11 +104,24 @@ class Listed:
     def invalid(self) -> Iterator[tuple[Sample, Example]]:
         assert self.entry.invalid_examples is not None
         for number, example in enumerate(self._seeded(self.entry.invalid_examples())):
-            sample = self._sample(f"invalid{number}", example)
+            sample = self._finished(self._sample(f"invalid{number}", example))
             storages = [s.values.untyped_storage().data_ptr() for s in sample.slots if _is_dense(s.values)]
             # Each tensor is moved by itself, so those that overlap or are on two devices would no longer be.
             if len(set(storages)) == len(storages) and all(slot.values.is_cpu for slot in sample.slots):
                 yield replace(sample, kind="declared"), example
+
+    @cached_property
+    def _redrawn(self) -> "Listed":
+        return replace(self, seed=self.seed + 1)
+
+    def _finished(self, sample: Sample) -> Sample:
+        """A module is built only for the samples that are taken."""
+        if sample.origin.make is None:
+            return sample
+        if Blueprint not in sample.memo:
+            sample.memo[Blueprint] = Blueprint(sample.origin.make).finish(sample)
+        finished: Sample = sample.memo[Blueprint]
+        return finished
 
     def _seeded(self, examples: Iterable[Example]) -> list[Example]:
         reseed(self.seed)
@@ -110,26 +143,17 @@ class Listed:
 
     def _sample(self, name: str, example: Example) -> Sample:
         def slot(name: str, position: int | str, tensor: Tensor) -> Slot:
-            is_free = (
-                self.entry.is_elementwise
-                or self.entry.is_reduction
-                or (position == 0 and is_inexact(tensor.dtype))
+            is_data = position == 0 and is_inexact(tensor.dtype)
+            is_free = self.takes_other_values and (
+                is_data or self.entry.is_elementwise or self.entry.is_reduction
             )
-            return Slot(
-                name,
-                position,
-                tensor.detach(),
-                tensor.requires_grad,
-                is_free and self.takes_other_values,
-            )
+            return Slot(name, position, tensor.detach(), tensor.requires_grad, is_free)
 
         call, slots = slotted(example.call, ("input",), slot)
         shapes = [slot.values.shape for slot in slots]
         kind = "empty" if any(0 in shape for shape in shapes) else "scalar" if shapes[:1] == [()] else "base"
-        sample = Sample(
-            name, kind, self.dtype, seed_from(self.seed, name), call, slots, "", example.mode, origin=example
-        )
-        return Blueprint(example.make).finish(sample) if example.make else sample
+        seed = seed_from(self.seed, name)
+        return Sample(name, kind, self.dtype, seed, call, slots, variant=example.mode, origin=example)
 
     @cached_property
     def _special(self) -> list[Sample]:
@@ -150,37 +174,43 @@ class Listed:
                 i: s.values.flatten().repeat(_LONG)[:_LONG] for i, s in enumerate(sample.slots)
             }
         if self.dtype.is_floating_point:
+            first = sample.slots[0].values
             for kind, value in (("nan", math.nan), ("inf", math.inf), ("minus_inf", -math.inf)):
-                variants[kind] = {
-                    0: sample.slots[0]
-                    .values.flatten()
-                    .index_fill(0, torch.tensor(1), value)
-                    .view(sample.slots[0].values.shape)
-                }
+                variants[kind] = {0: first.flatten().index_fill(0, torch.tensor(1), value).view(first.shape)}
         elif (
-            self.entry.is_elementwise
+            self.takes_limits
+            and self.entry.is_elementwise
             and len(sample.slots) == 2
-            and self.dtype.is_signed
-            and not self.dtype.is_complex
+            and _is_signed_integer(self.dtype)
         ):
             draws = [Draw((16,), self.dtype, None, None, turn, torch.Generator()) for turn in range(2)]
             variants["limits"] = {turn: drawn("limits", draw) for turn, draw in enumerate(draws)}
         special = [replace(sample.with_values(v), name=kind, kind=kind) for kind, v in variants.items()]
-        return special + [_with_ties(sample)] * self.entry.is_elementwise
+        return [*special, _with_ties(sample)] if self.entry.is_elementwise else special
 
     def _can_vary(self, slot: Slot) -> bool:
         return _is_dense(slot.values) and slot.values.numel() >= 8 and slot.values.dtype is self.dtype
 
     def _spoilt(self, samples: Iterable[Sample]) -> Iterator[Sample]:
-        """Each with one tensor too short for the others, or empty."""
+        """Each with one tensor too short for the others, or empty, or with a wild index."""
         for sample in map(_checked, samples):
             for index, slot in islice(enumerate(sample.slots), 6):
-                if not _is_dense(slot.values) or slot.is_state or is_expanded(slot.values):
+                values = slot.values
+                if not _is_dense(values) or slot.is_state or is_expanded(values):
                     continue
-                for dim, size in enumerate(slot.values.shape):
-                    for kind, length in (("short", size - 1), ("emptied", 0))[: 1 + (size > 1 and not dim)]:
-                        spoilt = sample.with_values({index: slot.values.narrow(dim, 0, length).clone()})
-                        yield replace(spoilt, name=f"{sample.name},tensor{index}_dim{dim},{kind}", kind=kind)
+                for dim, size in enumerate(values.shape):
+                    yield sample.spoilt(index, values.narrow(dim, 0, size - 1).clone(), "short", dim)
+                    if size > 1 and dim == 0:
+                        yield sample.spoilt(index, values[:0].clone(), "emptied", dim)
+                if values.dtype is torch.int64 and self.dtype is not torch.int64 and not slot.free:
+                    for kind, wild in (("out_of_range", _WILD), ("far_below", -_WILD)):
+                        spoilt = values.clone(memory_format=torch.contiguous_format)
+                        spoilt.view(-1)[-1] = wild
+                        yield replace(sample.spoilt(index, spoilt, kind), kind="out_of_range")
+
+
+def _is_signed_integer(dtype: torch.dtype) -> bool:
+    return dtype.is_signed and not has_fractions(dtype)
 
 
 def _with_ties(sample: Sample) -> Sample:

@@ -18,6 +18,7 @@ class Quirk:
     second_opinion: bool = True  # NumPy's function, or the catalogue's formula, is the same function
     has_slopes: bool = True
     fixed_values: bool = False  # repeating its values, for a stride of 0, leaves its domain
+    limits: bool = True  # it may be given the least and the greatest integer
     refuses_layouts: bool = False
     image_ranks: tuple[int, ...] = ()
     near_zero: float = 0  # the error that any result may have, in units of the dtype's eps
@@ -52,6 +53,7 @@ QUIRKS = (
     Quirk(
         "linalg.* *det cholesky* lu* *inverse *std* *var*", "repeated values are singular", fixed_values=True
     ),
+    Quirk("special.*polynomial*", "it loops as often as its degree", limits=False),
     Quirk("histc logspace*", "it rounds its bounds to the dtype", own_dtype=True),
     Quirk("div.trunc_rounding", "it rounds the quotient to the dtype first", own_dtype=True),
     Quirk("linalg.eig linalg.eigvals", "eigenvalues come in no set order", own_dtype=True),

@@ -22,9 +22,11 @@ from everydevice.suites.catalogue.torch_private import LISTED_DEVICES
 from everydevice.suites.compiling import Compiler
 from everydevice.suites.instances import Instances
 from everydevice.suites.modules import compiled_module, module_traits
+from everydevice.suites.round_trips import round_trips
 from everydevice.suites.suite import Suite
 
 _QUICK_DTYPES = ("float32", "int64")
+_FURTHER_DTYPES_SHARE = 1 / 20
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -42,7 +44,7 @@ class CatalogueSuite(Suite):
         if name not in claimed:
             # The catalogue also leaves out a complex dtype that works, but not under autograd.
             is_denied = device.name in LISTED_DEVICES and self.every_dtype and not dtype.is_complex
-            return ["dtypes"] * ("dtypes" in checks and is_denied)
+            return ["dtypes"] if "dtypes" in checks and is_denied else []
         if name not in self.entry.backward_dtypes(device.name):
             checks = [check for check in checks if check != "gradient"]
         # Whether a call is valid seldom depends on its dtype, and fake calls are slow.
@@ -56,7 +58,8 @@ def _first_of(dtypes: frozenset[str]) -> str | None:
     )
 
 
-def catalogue_suite(entry: Entry, *, full: bool, every_dtype: bool) -> CatalogueSuite:
+def catalogue_suite(entry: Entry, *, full: bool, names_dtypes: bool) -> CatalogueSuite:
+    every_dtype = full or names_dtypes
     quirks = quirks_of(entry.name)
     mutated = {position for quirk in quirks for position in quirk.mutates}
     skipped = {check: quirk.reason for quirk in quirks for check in quirk.skips}
@@ -79,10 +82,15 @@ def catalogue_suite(entry: Entry, *, full: bool, every_dtype: bool) -> Catalogue
     def claims(device: str, dtype: torch.dtype) -> Claims:
         return Claims(entry.dtypes(device), entry.backward_dtypes(device) or None)
 
+    def fake_share(dtype: torch.dtype) -> float:
+        """Fake calls are slow, and strides seldom depend on the dtype."""
+        is_quick = dtype_name(dtype) in (*_QUICK_DTYPES, _first_of(entry.dtypes("cpu")))
+        return 1 if is_quick or names_dtypes else _FURTHER_DTYPES_SHARE
+
     shared: dict[str, Any] = {
         "name": entry.name,
         "source": lambda dtype, seed, scout: Listed(
-            entry, dtype, seed, full, not any(q.fixed_values for q in quirks)
+            entry, dtype, seed, full, not any(q.fixed_values for q in quirks), all(q.limits for q in quirks)
         ),
         "trusts_itself": True,
         "real_neg_bit": True,
@@ -90,6 +98,7 @@ def catalogue_suite(entry: Entry, *, full: bool, every_dtype: bool) -> Catalogue
             ["contiguous"] if any(quirk.refuses_layouts for quirk in quirks) else LAYOUT_NAMES
         ),
         "has_fake": True,
+        "fake_share": fake_share,
         "refusals": refusals,
         "has_slopes": entry.has_slopes and all(quirk.has_slopes for quirk in quirks),
         "skipped": skipped,
@@ -102,9 +111,7 @@ def catalogue_suite(entry: Entry, *, full: bool, every_dtype: bool) -> Catalogue
     if entry.op is None:
         traits = module_traits(mutates, lambda sample, slot: False, is_random=False)
         traits["is_random"] = lambda sample: sample.context.draws(sample)
-        traits["round_trips"] = lambda sample: module_traits(
-            mutates, mutates, is_random=sample.context.draws(sample)
-        )["round_trips"](sample)
+        traits["round_trips"] = lambda sample: round_trips(sample, is_random=sample.context.draws(sample))
         subject = Subject(
             **shared | traits,
             memory_format=entry.keeps_memory_format,

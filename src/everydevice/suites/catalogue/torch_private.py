@@ -13,6 +13,7 @@ from typing import Any
 
 import torch
 
+from everydevice.backends.dtypes import has_fractions
 from everydevice.samples.nest import mapped
 from everydevice.samples.sample import dtype_name
 from everydevice.samples.spec import Call
@@ -80,7 +81,7 @@ def _is_cuda_only(info: Any) -> bool:
 
 def _backward_dtypes(info: Any, device: str) -> frozenset[str]:
     if device == "rocm" and info.supports_autograd:
-        return _names(d for d in info.backward_dtypesIfROCM if d.is_floating_point or d.is_complex)
+        return _names(d for d in info.backward_dtypesIfROCM if has_fractions(d))
     return _names(info.supported_backward_dtypes(device if device in ("cuda", "mps", "hpu") else "cpu"))
 
 
