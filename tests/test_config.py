@@ -39,6 +39,13 @@ def test_bad_settings_are_refused_with_the_cause(tmp_path, data, said):
         load_settings(tmp_path)
 
 
+def test_a_root_inside_the_clone_wins_over_one_above_it(project):
+    clone = project.write("clone/.git", "").parent
+    assert find_root(clone) == project.root
+    project.write("clone/pyproject.toml", "")
+    assert find_root(clone) == clone
+
+
 @pytest.mark.parametrize(
     "files",
     [

@@ -68,12 +68,18 @@ class _PyProject(msgspec.Struct, frozen=True):
 
 def find_root(start: Path) -> Path:
     """The root that pytest chooses when it is run in `start`, for commands, which have no pytest to ask."""
-    folders = (start, *start.parents)
+    folders = [start, *start.parents]
+    # History needs git, so a root inside the clone wins over one above it.
+    top = next((place for place, folder in enumerate(folders) if (folder / ".git").exists()), len(folders))
+    return _root_among(folders[: top + 1]) or _root_among(folders) or start
+
+
+def _root_among(folders: list[Path]) -> Path | None:
     for folder in folders:
         for name, section in _PYTEST_FILES.items():
             if (folder / name).is_file() and re.search(section, read_bytes(folder / name)):
                 return folder
-    return next((f for name in _OTHER_ROOT_FILES for f in folders if (f / name).is_file()), start)
+    return next((f for name in _OTHER_ROOT_FILES for f in folders if (f / name).is_file()), None)
 
 
 def load_settings(root: Path, options: Mapping[str, Any] | None = None, cwd: Path | None = None) -> Settings:

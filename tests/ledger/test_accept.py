@@ -368,6 +368,13 @@ def test_a_death_in_the_reference_is_expected_as_a_death(desk, raises, expect):
     assert desk.excuses(case)
 
 
+@pytest.mark.parametrize("message", ["\x1b[31mbad stride\x1b[0m", "\x1b[1m\x1b[31mbad\x1b[0m stride\x1b[0m"])
+def test_colour_in_a_message_does_not_unpin_its_words(desk, message):
+    desk.cli("accept", desk.results(desk.case("t.py::a", desk.raised(message))), "--reason", "why")
+    others = message, "bad stride", message.replace("stride", "dtype"), "no memory"
+    assert [desk.excuses(desk.case("t.py::a", desk.raised(m))) for m in others] == [True, True, False, False]
+
+
 GENERATED = "t.py::TestFooCUDA::test_add_cuda_float32"  # on NVIDIA's GPUs and on AMD's
 
 

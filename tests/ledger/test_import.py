@@ -111,6 +111,22 @@ def test_id_lists(desk, text):
     )
 
 
+def test_ids_that_pytest_printed_in_a_subfolder_start_at_the_root(desk, monkeypatch):
+    (folder := desk.root / "süb dir").mkdir()
+    for path in (folder / "a.py", folder / "b.py", desk.root / "b.py", desk.root / "c.py"):
+        path.touch()
+    monkeypatch.chdir(folder)
+    imported(desk, "ids", f"FAILED a.py::t[1]\nb.py::t[2]\n../c.py::t[3]\n{folder}/a.py::t[4]\nd.py::t[5]\n")
+    [entry] = desk.entries
+    assert entry["tests"] == [
+        "b.py::t[2]",
+        "c.py::t[3]",
+        "d.py::t[5]",
+        "süb dir/a.py::t[1]",
+        "süb dir/a.py::t[4]",
+    ]
+
+
 def test_an_imported_id_is_alive_with_or_without_parameters_and_goes_whole(desk):
     imported(desk, "ids", "t.py::plain\nt.py::many\n")
     names = "t.py::plain", "t.py::many[1]"

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from everydevice.cli.arguments import PATH, echo_json, format_option, ledger_option, pause_gc
+from everydevice.cli.arguments import PATH, echo_json, format_option, ledger_option, pause_gc, project
 from everydevice.cli.ledger_io import (
     checked_reason,
     dry_run_option,
@@ -20,8 +20,6 @@ from everydevice.ledger.skip_lists import read_ids, read_optests, read_pytorch
 from everydevice.model.cases import Expect
 from everydevice.report.escape import terminal_line
 
-_READERS = {"pytorch": read_pytorch, "optests": read_optests, "ids": read_ids}
-
 
 @click.command()
 @click.argument("path", type=PATH)
@@ -29,7 +27,7 @@ _READERS = {"pytorch": read_pytorch, "optests": read_optests, "ids": read_ids}
     "--from",
     "source",
     required=True,
-    type=click.Choice(list(_READERS), case_sensitive=False),
+    type=click.Choice(["pytorch", "optests", "ids"], case_sensitive=False),
     help="PyTorch's disabled-tests JSON, opcheck's failures_dict.json, or a pytest id to a line.",
 )
 @click.option("--reason", metavar="TEXT", help="For the tests that have no comment of their own.")
@@ -53,7 +51,11 @@ def command(
     """Turn an existing skip list into ledger entries, with its comments and links as reasons."""
     pause_gc()
     before = open_ledger(ledger)
-    items = list(_READERS[source](path))
+    if source == "ids":
+        root, _ = project()
+        items = list(read_ids(path, root))
+    else:
+        items = list(read_pytorch(path) if source == "pytorch" else read_optests(path))
     if expect:
         items = [item._replace(expect=expect) if isinstance(item, Item) else item for item in items]
     imported = entries_for(before, items, path.name, checked_reason(reason))

@@ -12,7 +12,7 @@ from everydevice.ledger.rules import FIRST_UNEQUAL, HUGE, error_name, error_size
 from everydevice.model.cases import Failure, Kind
 from everydevice.model.ids import CaseKey, bare_id
 from everydevice.model.names import DEVICES, DTYPES
-from everydevice.model.signatures import normalise
+from everydevice.model.signatures import COLOUR, normalise
 
 HEADROOM = 2.5  # `max_error` over the largest error seen, for another seed or machine
 _SPREAD = 4.0  # errors share an entry only within this factor of each other
@@ -141,13 +141,17 @@ def _tokens(text: str, exact: bool) -> Iterator[tuple[str, str]]:
     steady = set(_MEASURED.sub("0", normalise(text)).split())
     codes = {found.start(1) for found in _CODE.finditer(text)}
     for found in re.finditer(r"\s+|\S+", text):
-        chunk = found[0]
+        chunk = re.sub(COLOUR, "", found[0])
         if chunk.isspace():
             yield " " if chunk == " " else r"\s+", ""
-        elif chunk not in steady and _MEASURED.sub("0", chunk) not in steady:
+        elif chunk and chunk not in steady and _MEASURED.sub("0", chunk) not in steady:
             yield r"\S+", ""  # an address, a path, a seed, a duration
         else:
-            yield from _chunk_tokens(chunk, exact or not codes.isdisjoint(range(*found.span())))
+            is_code = not codes.isdisjoint(range(*found.span()))
+            for place, piece in enumerate(re.split(COLOUR, found[0])):
+                if place:
+                    yield f"(?:{COLOUR})?", ""
+                yield from _chunk_tokens(piece, exact or is_code)
 
 
 @lru_cache(maxsize=1 << 14)

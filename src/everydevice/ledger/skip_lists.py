@@ -4,6 +4,8 @@ import json
 import re
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -116,8 +118,9 @@ def read_optests(path: Path) -> Iterator[Item | Unused]:
                 yield Item(name, (box,), "skip" if status == "skip" else "fail", *comment)
 
 
-def read_ids(path: Path) -> Iterator[Item | Unused]:
+def read_ids(path: Path, root: Path) -> Iterator[Item | Unused]:
     """A pytest id to a line. A comment is the reason of the ids under it, up to the next blank line."""
+    from_root = cache(partial(_from_root, root=root))
     comment: list[str] = []
     pending: list[str] = []  # comment lines that no id has followed yet
     for number, line in enumerate(decoded(read_bytes(path, SIZE_LIMIT), path).splitlines(), start=1):
@@ -135,8 +138,19 @@ def read_ids(path: Path) -> Iterator[Item | Unused]:
             if test_id is None:
                 yield Unused(f"line {number}: {line[:200]}", "it is not a pytest id")
             else:
+                file, separator, name = test_id.partition("::")
+                test_id = from_root(file) + separator + name
                 reason, link = _reason_and_link(remark or comment)
                 yield Item(test_id, (Box(selected_by(test_id)),), "fail", reason, link)
+
+
+def _from_root(file: str, root: Path) -> str:
+    """Ids start at the root, but pytest's summary shows them from the folder that it was run in."""
+    with suppress(OSError, ValueError):  # no such file here, or one outside the root
+        if Path(file).is_absolute() or not (root / file).exists():
+            found = Path(file).resolve(strict=True).relative_to(root.resolve()).as_posix()
+            return f"{found}/" if file.endswith("/") else found
+    return file
 
 
 def _id_and_remark(line: str) -> tuple[str | None, list[str]]:

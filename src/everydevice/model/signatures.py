@@ -17,11 +17,12 @@ _NOISY_WORSE = 100.0  # for counts, durations and relative errors, which swing w
 _EXACT = 1.001
 _PRINTED_PRECISION = 1e-4  # of a tensor's repr
 
+COLOUR = r"\x1b\[[0-9;]*m"
 _FLOAT = r"(?<![\w.])[-+]?(?:\d+\.\d*(?:e[-+]?\d+)?|\d+e[-+]?\d+)(?!\w|\.\d)"
 _NUMBER = r"(?<![\w.])[-+]?\d+(?:\.\d*)?(?:e[-+]?\d+)?(?!\w|\.\d)"
 
 _ACCIDENTS = (
-    (r"\x1b\[[0-9;]*m", ""),
+    (COLOUR, ""),
     (r"\b0x[0-9a-f]{4,}\b|(?<=0x)[0-9a-f]*\.\.\.[0-9a-f]*", "<address>"),
     (r"\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b|\b(?=\d*[a-f])[0-9a-f]{16,}\b", "<id>"),
     (r"\b\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(?:[.,]\d+)?(?:Z|[-+]\d\d:?\d\d)?", "<time>"),
