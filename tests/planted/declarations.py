@@ -64,6 +64,16 @@ fake_pair("fake_has_the_default_dtype", lambda x: torch.empty(x.shape, device=x.
 fake_pair("fake_of_a_wrapped_op_is_transposed", lambda x: x.new_empty(x.shape[::-1]))
 
 
+@planted("fake", matrix, lambda x: [x * 2])
+def fake_gives_one_tensor_too_many(bug):
+    @torch.library.custom_op(f"planted::doubled_in_a_list_{bug}", mutates_args=())
+    def kernel(x: torch.Tensor) -> list[torch.Tensor]:
+        return [(x * 2).contiguous()]
+
+    kernel.register_fake(lambda x: [x.new_empty(x.shape) for _ in range(1 + bug)])
+    return kernel
+
+
 @planted("errors", two_matrices, torch.add, errors=[(lambda t: (t(3, 4), t(3, 5)), ValueError, "shapes")])
 def mismatched_shapes_not_rejected(bug):
     def kernel(x, y):

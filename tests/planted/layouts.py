@@ -80,3 +80,8 @@ def later_blocks_ignore_the_stride(bug):
     return lambda x: (
         torch.cat([x[:, :512], (as_dense(x) if bug and x.stride(1) == 2 else x)[:, 512:]], 1).detach() * 2
     )
+
+
+@planted("layout", matrix, lambda x: (x * 2, "dense"))
+def label_that_follows_the_layout(bug):
+    return lambda x: (x * 2, "strided" if bug and not x.is_contiguous() else "dense")

@@ -25,6 +25,12 @@ def faulty():
         size = min(a.numel(), b.numel())
         return (a.flatten()[:size] * b.flatten()[:size]).sum()
 
+    def clamping_take(x, index):
+        return x.cpu().take(index.cpu().clamp(-x.numel(), x.numel() - 1)).to(x.device)
+
+    def blind_to_step2(x):
+        return x.cpu().sqrt().mul(1 + (x.dim() > 0 and x.stride(-1) == 2)).to(x.device)
+
     def broken(x):
         raise RuntimeError("this CPU has no sinh")
 
@@ -34,6 +40,8 @@ def faulty():
         "logical_not": lambda x: torch.zeros_like(x, dtype=torch.bool),  # right on every random sample
         "tan": lambda x: x.cpu().tan().double().to(x.device),
         "dot": lenient_dot,
+        "take": clamping_take,
+        "sqrt": blind_to_step2,
         "exp": lambda x: os.kill(os.getpid(), signal.SIGSEGV),
         "tanh": lambda x: time.sleep(600),
     }

@@ -77,6 +77,29 @@ def test_full_takes_the_samples_that_the_quick_profile_counts_as_left_out(stock,
     assert "put[reference-cpu-bfloat16]" in cases.keys() - stock.keys()
 
 
+@pytest.fixture(scope="module")
+def every_dtype(module_project):
+    selection = ("--op=tan,pow,linalg.vector_norm,linalg.cholesky,zeros", "--check=reference,gradient,dtypes")
+    return conform(module_project, "--device=cpu", "--dtype=float16,float64,int64", "--full", *selection)
+
+
+@on_this_torch
+@pytest.mark.parametrize(
+    ("case", "outcome"),
+    [
+        ("tan[gradient-cpu-float16]", "passed"),  # its slope is past the dtype's range
+        ("pow[gradient-cpu-float16]", "passed"),
+        ("linalg.vector_norm[gradient-cpu-float16]", "failed"),  # overflows on the way to a small slope
+        ("zeros[reference-cpu-float16]", "passed"),
+        ("linalg.cholesky[dtypes-cpu-float64]", "passed"),
+        ("linalg.cholesky[dtypes-cpu-int64]", "skipped"),  # rightly refused, which is no support
+        ("linalg.cholesky[gradient-cpu-float64]", "skipped"),
+    ],
+)
+def test_outcomes_beyond_float32(every_dtype, case, outcome):
+    assert every_dtype[case]["outcome"] == outcome
+
+
 def test_ops_and_modules_under_aot_eager(project):
     selection = ("--op=dot", "--module=nn.Softsign", "--check=gradient,errors", "--dtype=float32")
     cases = conform(project, "--device=cpu", "--mode=aot_eager", "--workers=1", *selection)

@@ -25,12 +25,9 @@ def dtypes(trial: Trial) -> None:
         raise NotApplicable(f"no dtypes are claimed for {trial.device.name}")
     if trial.sample.name != next(_first_samples(trial.bench), trial.sample).name:
         raise NotApplicable("")
-    for name in (dtype_name(trial.bench.dtype), *claims.others):
-        bench = (
-            trial.bench
-            if name == dtype_name(trial.bench.dtype)
-            else trial.bench.in_dtype(getattr(torch, name))
-        )
+    own = dtype_name(trial.bench.dtype)
+    for name in (own, *claims.others):
+        bench = trial.bench if name == own else trial.bench.in_dtype(getattr(torch, name))
         try:
             trials = [Trial(bench, sample, trial.log) for sample in _first_samples(bench)]
         except InputsRaised:
@@ -41,6 +38,9 @@ def dtypes(trial: Trial) -> None:
                 works = _holds(trials, name in claims.forward, name, backward=False)
                 if works and claims.backward is not None and is_inexact(bench.dtype):
                     _holds(trials, name in claims.backward, f"the backward in {name}", backward=True)
+    if trial.subject.trusts_itself and own not in claims.forward and not trial.log.findings:
+        trial.log.informative = False  # a pass would read as support
+        raise NotApplicable("it refuses this dtype, as the catalogue says")
 
 
 def _first_samples(bench: Bench) -> Iterator[Sample]:

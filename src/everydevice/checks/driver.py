@@ -100,6 +100,7 @@ def _try(check: Check, trial: Trial, report: Report) -> None:
     reason = _VACUOUS
     try:
         check.run(trial)
+        log.informative |= trial.subject.gives_zeros
     except SubjectRaised as error:
         trial.report_raised(error)
     except NotApplicable as error:

@@ -19,6 +19,7 @@ _TF32_EPS = 2**-10
 _WITHOUT_B = 8
 _OVERFLOWS_EXP = 30  # with inputs beyond this, a reference's inf may be its own overflow
 _FEW_ELEMENTS = 16
+_SMALL_COTANGENT = 1 / 64
 
 
 def precision_of(dtype: torch.dtype, sample: Sample, subject: Subject) -> float:
@@ -89,6 +90,9 @@ def with_what_jitter_misses(
             relative += min(eps / 2 * peak, 2**-4)
         if oracle.rounded is None or sample.kind == "expanded":  # one value may sit where the slope is 0
             floor += 4 * single
+        # A slope may be past the dtype's range, though a small output gradient would bring it back.
+        beyond = standard.largest * (_SMALL_COTANGENT if oracle.rounded is None else 1)
+        standard = replace(standard, undefined_beyond=beyond)
     return replace(standard, relative=relative, gain=gain, smallest=standard.smallest + floor)
 
 

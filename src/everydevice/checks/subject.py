@@ -69,6 +69,7 @@ class Subject:
     has_slopes: bool = True  # whether finite differences say anything of its gradients
     widens: bool = True  # whether it is the same function in a wider dtype
     is_uninitialised: bool = False  # its result has metadata, but no values
+    gives_zeros: bool = False  # by design, so a result of all zeros is evidence
     skipped: Mapping[str, str] = field(default_factory=dict)  # checks that say nothing of it, and why
     reference_device: str = "cpu"
     mutates: Callable[[Sample, Slot], bool] = _never

@@ -15,6 +15,7 @@ from everydevice.checks.trial import Forward, Trial
 from everydevice.model.cases import Kind
 
 _MOST_ALONE = 8
+_ONLY_ITSELF = "it ran, but in this dtype the CPU's kernel has only itself to compare with"
 
 
 def reference(trial: Trial) -> None:
@@ -24,12 +25,12 @@ def reference(trial: Trial) -> None:
     if not oracle.has_reference and not trial.subject.trusts_itself:
         trial.note("no reference: values are compared across devices and dtypes only")
     has_opinion = trial.device.name == "cpu" and second_opinion.compare(trial)
-    if trial.subject.is_uninitialised:
-        trial.log.informative = oracle.is_independent
+    if trial.subject.is_uninitialised and oracle.is_independent:
+        trial.log.informative = True
         trial.note("uninitialised: only metadata is compared")
     elif not oracle.is_independent and not has_opinion:
         if trial.subject.trusts_itself:  # there is nothing that its user could add
-            raise NotApplicable("it ran, but in this dtype the CPU's kernel has only itself to compare with")
+            raise NotApplicable(_ONLY_ITSELF)
         trial.leave_out("with no other device, dtype or reference to compare with")
     elif trial.subject.is_random(trial.sample):
         trial.note("random: only metadata and the distribution's moments are compared")
@@ -134,6 +135,8 @@ def _judge(trial: Trial, forward: Forward, gradients: Values) -> None:
     expect(trial, gradients, oracle, dtypes=False)
     is_random = trial.subject.is_random(trial.sample)
     if is_random or not (oracle.has_reference or (trial.subject.trusts_itself and oracle.is_independent)):
+        if not trial.subject.has_slopes and not oracle.is_independent:
+            raise NotApplicable(_ONLY_ITSELF)
         if not trial.subject.trusts_itself:
             why = "random" if is_random else "no differentiable reference"
             trial.note(f"{why}: gradients are compared with finite differences")

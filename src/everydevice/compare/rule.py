@@ -35,6 +35,7 @@ class Standard:
     gain: float  # the factor of P
     smallest: float  # differences below this are nothing
     largest: float = math.inf  # beyond this, inf is the rounded result
+    undefined_beyond: float = math.inf  # where the result is this large, a NaN or inf is not held against it
     rtol: float = 0  # the user's loosening, element by element
     atol: float = 0
     by_row: bool = False
@@ -173,7 +174,7 @@ def _special_values(actual: Array, exact: Array, standard: Standard, noise: Nois
     else:
         overflows = np.abs(exact) * (1 + standard.relative) >= standard.largest
         agreed |= overflows & (actual == np.copysign(np.inf, exact))
-    excused = np.zeros_like(agreed)
+    excused = ~agreed & np.isfinite(exact) & (np.abs(exact) >= standard.undefined_beyond)
     if standard.nan_is_undefined:
         excused |= np.isnan(exact)
     if standard.inf_is_undefined:

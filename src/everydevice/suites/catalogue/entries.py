@@ -7,7 +7,10 @@ from typing import Any
 import torch
 from torch import nn
 
+from everydevice.model.names import DTYPE_GROUPS
 from everydevice.samples.spec import Call
+
+QUICK_DTYPES = ("float32", "int64")
 
 
 @dataclass(frozen=True)
@@ -42,3 +45,10 @@ class Entry:
     has_slopes: bool = True  # plain finite differences apply
     has_reliable_dtypes: bool = True
     has_reliable_errors: bool = True
+
+
+def first_dtype(dtypes: frozenset[str]) -> str:
+    """The most usual of them, or "" of none."""
+    return next(
+        (name for name in (*QUICK_DTYPES, *DTYPE_GROUPS["all"], *sorted(dtypes)) if name in dtypes), ""
+    )

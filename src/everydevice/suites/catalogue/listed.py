@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice, repeat
@@ -27,7 +26,7 @@ from everydevice.samples.sample import (
 )
 from everydevice.samples.spec import Call
 from everydevice.samples.values import Draw, drawn
-from everydevice.suites.catalogue.entries import Entry, Example
+from everydevice.suites.catalogue.entries import Entry, Example, first_dtype
 from everydevice.suites.instances import Blueprint
 
 # How many of the catalogue's samples each breadth takes, in the quick profile and in the full one.
@@ -134,12 +133,17 @@ class Listed:
 
     @cached_property
     def _own(self) -> list[Sample]:
-        # The catalogue may be unable to build samples in a dtype that no device supports.
-        is_supported = any(dtype_name(self.dtype) in self.entry.dtypes(device) for device in ("cpu", "cuda"))
-        with suppress(*() if is_supported else (Exception,)):
-            examples = self._seeded(self.entry.examples(self.dtype))
-            return [self._sample(f"sample{number}", example) for number, example in enumerate(examples)]
-        return []
+        try:
+            return self._numbered(self.entry.examples(self.dtype))
+        except Exception:
+            if any(dtype_name(self.dtype) in self.entry.dtypes(device) for device in ("cpu", "cuda")):
+                raise
+        # The catalogue builds some samples with the very ops that lack the dtype.
+        known = getattr(torch, first_dtype(self.entry.dtypes("cpu") or self.entry.dtypes("cuda")))
+        return [_converted(sample, known) for sample in self._numbered(self.entry.examples(known))]
+
+    def _numbered(self, examples: Iterable[Example]) -> list[Sample]:
+        return [self._sample(f"sample{number}", each) for number, each in enumerate(self._seeded(examples))]
 
     def _sample(self, name: str, example: Example) -> Sample:
         def slot(name: str, position: int | str, tensor: Tensor) -> Slot:
@@ -207,6 +211,15 @@ class Listed:
                         spoilt = values.clone(memory_format=torch.contiguous_format)
                         spoilt.view(-1)[-1] = wild
                         yield replace(sample.spoilt(index, spoilt, kind), kind="out_of_range")
+
+
+def _converted(sample: Sample, built_in: torch.dtype) -> Sample:
+    def converted(slot: Slot) -> Slot:
+        if slot.values.dtype is not built_in:
+            return slot
+        return replace(slot, values=slot.values.to(sample.dtype), grad=slot.grad and is_inexact(sample.dtype))
+
+    return replace(sample, slots=tuple(map(converted, sample.slots)))
 
 
 def _is_signed_integer(dtype: torch.dtype) -> bool:

@@ -19,6 +19,7 @@ class Quirk:
     has_slopes: bool = True
     fixed_values: bool = False  # repeating its values, for a stride of 0, leaves its domain
     limits: bool = True  # it may be given the least and the greatest integer
+    gives_zeros: bool = False
     refuses_layouts: bool = False
     image_ranks: tuple[int, ...] = ()
     near_zero: float = 0  # the error that any result may have, in units of the dtype's eps
@@ -54,6 +55,7 @@ QUIRKS = (
         "linalg.* *det cholesky* lu* *inverse *std* *var*", "repeated values are singular", fixed_values=True
     ),
     Quirk("special.*polynomial*", "it loops as often as its degree", limits=False),
+    Quirk("zeros zeros_like new_zeros zero_", "zeros are its whole job", gives_zeros=True),
     Quirk("histc logspace*", "it rounds its bounds to the dtype", own_dtype=True),
     Quirk("div.trunc_rounding", "it rounds the quotient to the dtype first", own_dtype=True),
     Quirk("linalg.eig linalg.eigvals", "eigenvalues come in no set order", own_dtype=True),

@@ -12,10 +12,9 @@ from everydevice.backends.device import Device
 from everydevice.checks.calls import CPU
 from everydevice.checks.oracle import Route
 from everydevice.checks.subject import Claims, Invoke, Loosening, Refusal, Subject, calling
-from everydevice.model.names import DTYPE_GROUPS
 from everydevice.samples.layouts import LAYOUT_NAMES, copy_to
 from everydevice.samples.sample import Sample, Slot, dtype_name
-from everydevice.suites.catalogue.entries import Entry
+from everydevice.suites.catalogue.entries import QUICK_DTYPES, Entry, first_dtype
 from everydevice.suites.catalogue.listed import Listed
 from everydevice.suites.catalogue.quirks import Quirk, quirks_of
 from everydevice.suites.catalogue.torch_private import LISTED_DEVICES
@@ -25,7 +24,6 @@ from everydevice.suites.modules import compiled_module, module_traits
 from everydevice.suites.round_trips import round_trips
 from everydevice.suites.suite import Suite
 
-_QUICK_DTYPES = ("float32", "int64")
 _FURTHER_DTYPES_SHARE = 1 / 20
 
 
@@ -38,7 +36,7 @@ class CatalogueSuite(Suite):
         name, claimed = dtype_name(dtype), self.entry.dtypes(device.name)
         if self.entry.is_cuda_only and device.torch_device.type != "cuda":
             return []
-        if not self.every_dtype and name not in (*_QUICK_DTYPES, _first_of(claimed)):
+        if not self.every_dtype and name not in (*QUICK_DTYPES, first_dtype(claimed)):
             return []
         checks = super().checks_for(device, dtype)
         if name not in claimed:
@@ -49,13 +47,7 @@ class CatalogueSuite(Suite):
             checks = [check for check in checks if check != "gradient"]
         # Whether a call is valid seldom depends on its dtype, and fake calls are slow.
         once = ("errors",) if self.every_dtype or not device.holds_values else ("errors", "fake")
-        return [check for check in checks if check not in once or name == _first_of(claimed)]
-
-
-def _first_of(dtypes: frozenset[str]) -> str | None:
-    return next(
-        (name for name in (*_QUICK_DTYPES, *DTYPE_GROUPS["all"], *sorted(dtypes)) if name in dtypes), None
-    )
+        return [check for check in checks if check not in once or name == first_dtype(claimed)]
 
 
 def catalogue_suite(entry: Entry, *, full: bool, names_dtypes: bool) -> CatalogueSuite:
@@ -84,7 +76,7 @@ def catalogue_suite(entry: Entry, *, full: bool, names_dtypes: bool) -> Catalogu
 
     def fake_share(dtype: torch.dtype) -> float:
         """Fake calls are slow, and strides seldom depend on the dtype."""
-        is_quick = dtype_name(dtype) in (*_QUICK_DTYPES, _first_of(entry.dtypes("cpu")))
+        is_quick = dtype_name(dtype) in (*QUICK_DTYPES, first_dtype(entry.dtypes("cpu")))
         return 1 if is_quick or names_dtypes else _FURTHER_DTYPES_SHARE
 
     shared: dict[str, Any] = {
@@ -105,6 +97,7 @@ def catalogue_suite(entry: Entry, *, full: bool, names_dtypes: bool) -> Catalogu
         "tolerance": {"": Loosening(atol_in_eps=sum(quirk.near_zero for quirk in quirks))},
         "image_ranks": next((quirk.image_ranks for quirk in quirks if quirk.image_ranks), (4, 5)),
         "widens": not any(quirk.own_dtype for quirk in quirks),
+        "gives_zeros": any(quirk.gives_zeros for quirk in quirks),
         "is_uninitialised": entry.is_uninitialised,
     }
     has_opinion = all(quirk.second_opinion for quirk in quirks)

@@ -56,7 +56,8 @@ def _op_entry(info: Any) -> Entry:
         and "empty" in info.name,
         has_slopes=info.gradcheck_wrapper is type(info).gradcheck_wrapper
         and not any(_exceptions(info, ("test_fn_grad",), None)),
-        has_reliable_dtypes=not any(_exceptions(info, ("test_dtypes",), None)),
+        has_reliable_dtypes=not any(_exceptions(info, ("test_dtypes",), None))
+        and not _skips_class(info, "TestCommon"),
         has_reliable_errors=not any(_exceptions(info, ("test_errors",), None)),
     )
 
@@ -77,6 +78,11 @@ def _is_cuda_only(info: Any) -> bool:
     )
     decorators = (decorator for rule in rules for decorator in getattr(rule, "decorators", [rule]))
     return any(getattr(decorator, "__name__", "") == "onlyCUDA" for decorator in decorators)
+
+
+def _skips_class(info: Any, name: str) -> bool:
+    rules = (rule for rule in info.decorators if getattr(rule, "cls_name", None) == name)
+    return any(not (rule.test_name or rule.device_type or rule.dtypes) and rule.active_if for rule in rules)
 
 
 def _backward_dtypes(info: Any, device: str) -> frozenset[str]:
