@@ -27,6 +27,7 @@ _CONTEXT_WORDS = frozenset({*_SCALAR_TYPES.split(), *DTYPES, *DEVICES, *map(str.
 _NUMBER = r"(?<![\w.])-?\d+(?:\.\d+)?(?:e[-+]?\d+)?(?!\w)"
 _WORD = r"\w+(?:(?:\.|::)\w+|\[\d+\])*"  # args[1] names a thing, and counts nothing
 _TOKEN = re.compile(rf"({_NUMBER})|({_WORD})|.")
+_CHUNK = re.compile(rf"\s+|(?P<colour>{COLOUR})|\S[^\s\x1b]*")
 _MEASURED = re.compile(rf"<x>|{_NUMBER}")
 _NAMED_MISSING = re.compile(rf"({_WORD})\W{{0,3}} (?:is |op )?not (?:currently |yet )?implemented")
 _CODE = re.compile(r"\b(?:error|errno|code|status|signal)\b[ :=(#]{1,3}(-?\d+)\b(?![.e]\d)", re.IGNORECASE)
@@ -138,20 +139,18 @@ def _stable_start(line: str, measured: bool) -> str:
 
 
 def _tokens(text: str, exact: bool) -> Iterator[tuple[str, str]]:
-    steady = set(_MEASURED.sub("0", normalise(text)).split())
+    steady = set(_MEASURED.sub("0", normalise(re.sub(COLOUR, " ", text))).split())
     codes = {found.start(1) for found in _CODE.finditer(text)}
-    for found in re.finditer(r"\s+|\S+", text):
-        chunk = re.sub(COLOUR, "", found[0])
+    for found in _CHUNK.finditer(text):
+        chunk = found[0]
         if chunk.isspace():
             yield " " if chunk == " " else r"\s+", ""
-        elif chunk and chunk not in steady and _MEASURED.sub("0", chunk) not in steady:
+        elif found["colour"]:
+            yield f"(?:{COLOUR})?", ""
+        elif chunk not in steady and _MEASURED.sub("0", chunk) not in steady:
             yield r"\S+", ""  # an address, a path, a seed, a duration
         else:
-            is_code = not codes.isdisjoint(range(*found.span()))
-            for place, piece in enumerate(re.split(COLOUR, found[0])):
-                if place:
-                    yield f"(?:{COLOUR})?", ""
-                yield from _chunk_tokens(piece, exact or is_code)
+            yield from _chunk_tokens(chunk, exact or not codes.isdisjoint(range(*found.span())))
 
 
 @lru_cache(maxsize=1 << 14)
