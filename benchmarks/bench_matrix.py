@@ -1,6 +1,7 @@
 """Small device-by-dtype tests, beside plain `parametrize` and PyTorch's own framework."""
 
 import textwrap
+from importlib.metadata import entry_points
 
 from benchmarks.harness import Figure, pytest, python, side_by_side
 
@@ -88,10 +89,12 @@ def figures(folder):
 
     (empty := folder / "empty").mkdir()
     (empty / "test_empty.py").write_text("def test_nothing(): pass\n")
-    # Named by module: finding it by name scans every installed package, which pytest does in any case.
+    # Found as in a user's run. Naming it with -p would make only one side scan the installed packages.
+    none = [f"no:{plugin.name}" for plugin in entry_points(group="pytest11")]
+    autoload = CACHED | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": ""}
     loaded, absent = side_by_side(
-        pytest(empty, plugins=("everydevice.entry",), env=CACHED),
-        pytest(empty, plugins=(), env=CACHED),
+        pytest(empty, plugins=[name for name in none if name != "no:everydevice"], env=autoload),
+        pytest(empty, plugins=none, env=autoload),
         rounds=30,
     )
     yield Figure("an empty run with the plugin unused", loaded, "without it", absent, within=1.02)

@@ -4,6 +4,7 @@ import os
 import re
 import sys
 import time
+from unittest import mock
 
 import psutil
 
@@ -35,9 +36,11 @@ COLD = "import os; os.environ['BEFORE_TORCH'] = '1'\n"
 
 
 def figures(folder):
-    yield from crashes(folder)
-    yield from small_tests(folder)
-    yield from broken_build(folder)
+    # Or whichever runs first is timed deleting the temporary folders of this machine's earlier pytest runs.
+    with mock.patch.dict(os.environ, PYTEST_DEBUG_TEMPROOT=str(folder)):
+        yield from crashes(folder)
+        yield from small_tests(folder)
+        yield from broken_build(folder)
 
 
 def project(folder, tests, source, **fields):
@@ -68,16 +71,17 @@ def crashes(folder):
         pytest(warm, *OURS, status=(1,)),
         pytest(warm, *OURS, "--ed-start=spawn", status=(1,)),
         pytest(cold, *OURS, "--ed-start=spawn", status=(1,)),
+        pytest(cold, *OURS, "--ed-start=spawn", "--ed-retries=0", status=(1,)),
         pytest(warm, "-n2", "--max-worker-restart=999", plugins=["xdist"], status=(1,)),
     )
     crashing = tests // PER_FILE
-    fork, spawn, slow, xdist = side_by_side(
-        *(counted(c, tests - crashing, crashing) for c in calls), rounds=1
-    )
+    checked = [counted(call, tests - crashing, crashing) for call in calls]
+    fork, spawn, slow, unretried, xdist = side_by_side(*checked, rounds=1)
     name = f"{tests:,} torch tests, {crashing} segfault"
     yield Figure(f"{name}, fork", fork, "xdist", xdist, faster=10)
     yield Figure(f"{name}, spawn", spawn, "xdist", xdist, faster=2)
     yield Figure(f"{name}, spawn with torch imported by each worker", slow, "xdist", xdist)
+    yield Figure(f"{name}, the same with no retry, as in xdist", unretried, "xdist", xdist)
 
 
 def small_tests(folder):
@@ -120,5 +124,5 @@ def broken_build(folder):
     tests = int(1000 * SCALE)
     broken = project(folder / "broken", tests, SMALL_TESTS, claim="n < 0")
     calls = (pytest(broken, *OURS, status=(1,)), pytest(broken, "-n2", plugins=["xdist"], status=(1,)))
-    ours, xdist = side_by_side(*(counted(call, 0, tests) for call in calls), rounds=1)
+    ours, xdist = side_by_side(*(counted(call, 0, tests) for call in calls), rounds=2)
     yield Figure(f"{tests:,} tests that all fail, with retries", ours, "xdist, with none", xdist)

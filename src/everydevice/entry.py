@@ -19,11 +19,16 @@ _MARKS = (
 )
 
 
-def pytest_addoption(parser: pytest.Parser) -> None:
+def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginManager) -> None:
+    # pytest would compile each of our modules again, to rewrite assertions, wherever it has no cache. This is
+    # private, and not in `pytest_private` only because a run that does not use us is to import nothing more.
+    getattr(pluginmanager.rewrite_hook, "_must_rewrite", set()).discard("everydevice")
     group = parser.getgroup("everydevice")
     for name, (action, metavar, text) in OPTIONS.items():
         placeholder = {"metavar": metavar} if metavar else {}
-        group.addoption(f"--ed-{name}", action=action, default=None, help=text, **placeholder)
+        group.addoption(
+            f"--ed-{name}", action=action, dest=_dest(name), default=None, help=text, **placeholder
+        )
 
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)
@@ -71,8 +76,13 @@ class _Watch:
             _activate(self.config, first_report=report)
 
 
+def _dest(name: str) -> str:
+    """Without one, pytest checks each option against all the others."""
+    return "ed_" + name.replace("-", "_")
+
+
 def _given_options(config: pytest.Config) -> dict[str, Any]:
-    values = {name: config.getoption("ed_" + name.replace("-", "_")) for name in OPTIONS}
+    values = {name: config.getoption(_dest(name)) for name in OPTIONS}
     return {name: value for name, value in values.items() if value is not None}
 
 

@@ -37,6 +37,20 @@ def test_unused_it_loads_nothing_and_prints_nothing(project):
     assert "everydevice" not in done.output
 
 
+def test_pytest_does_not_compile_our_modules_again(project):
+    project.write(
+        "test_plain.py",
+        """
+        from importlib.machinery import SourceFileLoader
+        from everydevice.model import cases
+
+        def test_plain(): assert type(cases.__loader__) is SourceFileLoader
+        """,
+    )
+    done = project.pytest()
+    assert done.returncode == 0, done.output
+
+
 @pytest.mark.parametrize("option", ["--ed-results=r.jsonl", "--ed-workers=1"])
 def test_options_that_need_no_device_import_no_torch(project, option):
     project.write("test_plain.py", "import sys\ndef test_plain(): assert 'torch' not in sys.modules")

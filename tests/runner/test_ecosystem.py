@@ -182,6 +182,48 @@ def test_files_that_imports_open_and_a_conftest_that_bars_sockets(project, start
     assert len(importers) == len(set(importers)) > 0
 
 
+def test_a_worker_lets_go_of_what_earlier_tests_held(project):
+    project.write("conftest.py", "from everydevice.plugin import heap; heap._SWEEP_SHARE = 1")
+    project.write(
+        "test_a.py",
+        """
+        import weakref, pytest
+        ALIVE = weakref.WeakSet()
+        class Tensor: pass
+
+        @pytest.mark.xfail(raises=KeyError)
+        @pytest.mark.parametrize("n", range(6))
+        def test_raises(n):
+            assert not ALIVE
+            ALIVE.add(local := Tensor())
+            print("output")
+            if n % 2:
+                pytest.skip()
+            raise KeyError
+
+        def test_no_output_is_kept(request):
+            assert not any(item._report_sections for item in request.session.items)
+        """,
+    )
+    done = supervised(project, "fork", "--ed-retries=0")
+    assert counts(done.stdout) == "1 passed, 3 skipped, 3 xfailed", done.output
+
+
+def test_a_first_traceback_does_not_search_every_module(project):
+    project.write(
+        "test_a.py",
+        """
+        import inspect
+        def test_a(monkeypatch):
+            monkeypatch.setattr(inspect, "getabsfile", None)
+            assert "def test_a" in inspect.getsource(test_a.__code__)
+            assert inspect.getmodule(test_a.__code__, __file__).test_a is test_a
+        """,
+    )
+    done = supervised(project, "fork")
+    assert done.returncode == 0, done.output
+
+
 def test_a_frozen_heap_is_no_leak_to_triton(project):
     if not find_spec("triton"):
         pytest.skip("needs triton")

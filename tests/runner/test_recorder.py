@@ -115,6 +115,21 @@ def test_the_rerun_command_works_as_pasted_from_a_subfolder(project):
     assert "= 1 failed" in project.run("sh", "-c", command, cwd="my tests").output
 
 
+@pytest.mark.parametrize("way", WAYS)
+def test_a_rerun_command_made_in_a_worker_starts_pytest_as_the_run_did(project, way):
+    project.write(
+        "test_a.py",
+        """
+        from everydevice.plugin.rerun import rerun_command
+        def test_a(request): raise ValueError(rerun_command(request.config, request.node.nodeid))
+        """,
+    )
+    project.pytest("--ed-results=results.jsonl", *WAYS[way])
+    case = project.cases()["test_a"]
+    assert case["failures"][0]["message"] == case["rerun"]
+    assert case["rerun"].startswith("python -m pytest ")
+
+
 def test_a_pass_after_a_rerun_is_red_and_says_why(project):
     project.write("test_all.py", EVERYTHING)
     done = project.pytest("-p", "rerunfailures", "--ed-results=results.jsonl", "-k", "rerun_passes")

@@ -89,6 +89,38 @@ def test_retries_are_rationed_in_a_broken_build(project):
     assert all("not retried" in case["notes"][0] for case in unretried)
 
 
+def test_a_slow_fixture_counts_against_the_ration(project):
+    project.write(
+        "test_a.py",
+        """
+        import time, pytest
+
+        @pytest.fixture(scope="session", autouse=True)
+        def model(): time.sleep(0.1)
+
+        @pytest.mark.parametrize("n", range(4))
+        def test_op(n): assert False
+        """,
+    )
+    project.write(
+        "conftest.py",
+        """
+        from everydevice.runner.schedule import Allowance
+
+        def grant(self, cost, worker_seconds):
+            with open("costs", "a") as file:
+                print(cost, file=file)
+            return False
+
+        Allowance.grant = grant
+        """,
+    )
+    supervised(project, "fork")
+    costs = [float(line) for line in (project.root / "costs").read_text().split()]
+    assert len(costs) == 4
+    assert min(costs) >= 0.2  # one worker for the retry and one to go on, each with the fixture
+
+
 def test_a_long_run_earns_further_retries():
     allowance = Allowance()
     assert all(allowance.grant(1.0, worker_seconds=0) for _ in range(ALWAYS_RETRIED))
@@ -159,8 +191,9 @@ def test_repeats_fold_into_one_case(project, way):
 
 def test_polluter_names_the_test(project):
     project.write("sub/test_a.py", POLLUTED)
-    supervised(project, "fork")
+    supervised(project, "fork", "--ed-seed=7")
     done = project.cli("polluter", "sub/test_a.py::test_victim", "../results.jsonl", cwd="sub")
+    assert "--ed-seed=7" in done.stdout.splitlines()[-1]
     assert done.returncode == 1
     assert "fails after:\n  sub/test_a.py::test_other[4]\n" in done.stdout
     assert "1 failed, 1 passed" in project.run("sh", "-c", done.stdout.splitlines()[-1]).stdout

@@ -106,14 +106,13 @@ def cells_for(
     if suite is None:
         return cells
     offered = [
-        (check, cell)
+        Cell(check, cell.device, cell.dtype)
         for cell in cells
         for check in suite.checks_for(cell.device, cell.arguments.get("dtype"))
     ]
-    wanted = settings.check
-    return [Cell(c, cell.device, cell.dtype) for c, cell in offered if not wanted or c in wanted] or (
-        _unselected("check", list(dict.fromkeys(check for check, _ in offered)), wanted)
-    )
+    chosen = [cell for cell in offered if not settings.check or cell.check in settings.check]
+    checks = dict.fromkeys(cell.check for cell in offered if cell.check)
+    return chosen or _unselected("check", list(checks), settings.check)
 
 
 def _no_device(typed: Sequence[str], selection: DeviceSelection) -> Gap:

@@ -9,6 +9,7 @@ from typing import Any
 
 import msgspec
 import pytest
+from msgspec.structs import replace
 
 from everydevice.model.failures import failures_of
 from everydevice.plugin.stash import KEY
@@ -39,8 +40,6 @@ class _Evidence:
             del item.stash[EXTRA]
         if call.excinfo is not None and report.failed:
             in_teardown = call.when == "teardown"
-            failures = [
-                msgspec.structs.replace(f, teardown=in_teardown) for f in failures_of(call.excinfo.value)
-            ]
+            failures = [replace(failure, teardown=in_teardown) for failure in failures_of(call.excinfo.value)]
             evidence_of(report)["failures"] = encodable(msgspec.to_builtins(failures))
         return report

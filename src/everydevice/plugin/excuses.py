@@ -155,9 +155,8 @@ class _Excuses:
     def _judge_pass(self, plan: Plan, report: pytest.TestReport) -> None:
         if self._subtest_excuses or evidence_of(report).get("outcome", Outcome.PASSED) != Outcome.PASSED:
             return
-        lenient = [
-            r for r in plan.tolerant if r.expect not in STRICT and not r.expired and self._exercised(r)
-        ]
+        current = [rule for rule in plan.tolerant if not rule.expired and self._exercised(rule)]
+        lenient = [rule for rule in current if rule.expect not in STRICT]
         stale = [] if self._one_sample else [rule for rule in plan.strict if self._exercised(rule)]
         if stale:
             _record(report, stale[0], outcome=Outcome.PASSED.value)

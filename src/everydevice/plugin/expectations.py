@@ -3,7 +3,6 @@
 import sys
 from collections.abc import Mapping
 from functools import cached_property
-from importlib import metadata
 
 import pytest
 
@@ -14,8 +13,9 @@ from everydevice.ledger.schema import platform_name
 from everydevice.model.ids import CaseKey
 from everydevice.plugin import excuses, generated, heap, known_summary
 from everydevice.plugin.refusals import refuse
+from everydevice.plugin.run_line import installed_version
 from everydevice.plugin.selection import SELECTION
-from everydevice.plugin.stash import KEY, SETTINGS
+from everydevice.plugin.stash import BACKENDS, SETTINGS, key_of
 from everydevice.plugin.supervision import is_supervised
 from everydevice.runner.roles import runs_tests
 
@@ -30,20 +30,16 @@ def register(config: pytest.Config) -> None:
     config.pluginmanager.register(finder, "everydevice-expectations")
     if finder.ledger.data:
         heap.register(config)  # more than pays for matching
-    generated.register(config, finder.ledger.backends)
+    config.stash[BACKENDS] = finder.ledger.backends
+    generated.register(config)
     known_summary.register(config)
-
-
-def declared_backends(config: pytest.Config) -> tuple[str, ...]:
-    """The out-of-tree devices that the ledger names as valid on every machine."""
-    return config.stash[_FINDER].ledger.backends
 
 
 def excuse(config: pytest.Config, key: CaseKey, report: pytest.TestReport) -> None:
     """Apply the ledger to a report of a crash or a timeout, which no item made."""
     finder = config.stash[_FINDER]
-    if rules := finder.ledger.applying(key, finder.machine):
-        excuses.judge_failure(finder.plan(rules), report)
+    if plan := finder.plan(key, finder.ledger.matching(key)):
+        excuses.judge_failure(plan, report)
 
 
 def skipped_samples(item: pytest.Item) -> frozenset[str]:
@@ -59,13 +55,7 @@ class _Finder:
         self._settings = config.stash[SETTINGS]
         self._hardware: dict[str, str] = {}
         self._marks_above: dict[object, list[Rule]] = {}
-        self._plans: dict[tuple[int, ...], excuses.Plan] = {}
-
-    @property
-    def machine(self) -> Machine:
-        return Machine(
-            platform_name(sys.platform), self._settings.mode, self._torch, tuple(self._hardware.items())
-        )
+        self._plans: dict[tuple[object, ...], excuses.Plan | None] = {}
 
     def pytest_everydevice_machine(self, hardware: Mapping[str, str]) -> None:
         self._hardware |= hardware
@@ -77,39 +67,46 @@ class _Finder:
             self._attach_plans(items)
         except UsageError as error:
             refuse(self._config, str(error))
-        if self._plans:
+        if any(self._plans.values()):
             excuses.register(self._config)
 
-    def plan(self, rules: list[Rule]) -> excuses.Plan:
-        identity = tuple(map(id, rules))
+    def plan(self, key: CaseKey, rules: list[Rule]) -> excuses.Plan | None:
+        """What those of a case's `rules` do that hold on this machine. Most cases share theirs with many."""
+        identity = (key.device, key.check, *map(id, rules))
         if identity not in self._plans:
-            self._plans[identity] = excuses.plan_for(
-                rules,
-                supervised=is_supervised(self._config),
-                run_skipped=self._settings.run_skipped,
-                runxfail=self._config.getoption("runxfail", False),
-            )
+            self._plans[identity] = self._new_plan(key, rules)
         return self._plans[identity]
+
+    def _new_plan(self, key: CaseKey, rules: list[Rule]) -> excuses.Plan | None:
+        hardware = tuple(self._hardware.items())
+        machine = Machine(platform_name(sys.platform), self._settings.mode, self._torch, hardware)
+        holding = [rule for rule in rules if rule.holds_on(machine, key.device)]
+        if not holding:
+            return None
+        check_agreement(holding, key)
+        return excuses.plan_for(
+            holding,
+            supervised=is_supervised(self._config),
+            run_skipped=self._settings.run_skipped,
+            runxfail=self._config.getoption("runxfail", False),
+        )
 
     def _attach_plans(self, items: list[pytest.Item]) -> None:
         any_marks = "everydevice.plugin.rule_marks" in sys.modules
         if not (any_marks or self.ledger.rules):
             return
-        machine = self.machine
-        surveyed = not runs_tests(self._config)  # a listing need not import torch to name the hardware
+        # A listing need not import torch to name the hardware.
+        may_survey = runs_tests(self._config) and (any_marks or any(r.hardware for r in self.ledger.rules))
         for item in items:
-            key = item.stash[KEY] if KEY in item.stash else CaseKey(item.nodeid)
+            key = key_of(item)
             rules = self.ledger.matching(key)
             if any_marks:
                 rules += [rule for rule in self._marks_of(item) if rule.selects(key)]
-            if not rules:
-                continue
-            if not surveyed and any(rule.hardware for rule in rules):
-                machine, surveyed = self._surveyed_machine(), True
-            if rules := [rule for rule in rules if rule.holds_on(machine, key.device)]:
-                if len(rules) > 1:
-                    check_agreement(rules, key)
-                item.stash[excuses.PLAN] = self.plan(rules)
+            if may_survey and any(rule.hardware for rule in rules):
+                self._survey()
+                may_survey = False
+            if rules and (plan := self.plan(key, rules)):
+                item.stash[excuses.PLAN] = plan
 
     def _marks_of(self, item: pytest.Item) -> list[Rule]:
         parent = item.parent
@@ -131,15 +128,11 @@ class _Finder:
         if self.ledger.undeclared_devices():
             self.ledger.check_devices(self._config.stash[SELECTION].look().names)
 
-    def _surveyed_machine(self) -> Machine:
+    def _survey(self) -> None:
         selection = self._config.stash[SELECTION]
         selection.look()
         self._hardware |= {device.name: device.hardware for device in selection.devices}
-        return self.machine
 
     @cached_property
     def _torch(self) -> str | None:
-        try:
-            return metadata.version("torch")
-        except metadata.PackageNotFoundError:
-            return None
+        return installed_version("torch")

@@ -1,24 +1,23 @@
 """Gives the tests that PyTorch's `instantiate_device_type_tests` generates a device and a dtype."""
 
 import sys
-from collections.abc import Sequence
 
 import pytest
 
 from everydevice.model.ids import CaseKey, is_generated_class, split_generated
 from everydevice.model.names import device_matches
-from everydevice.plugin.stash import KEY, SETTINGS
+from everydevice.plugin.stash import BACKENDS, KEY, SETTINGS
 
 
-def register(config: pytest.Config, backends: Sequence[str]) -> None:
-    config.pluginmanager.register(_Generated(config, backends), "everydevice-generated")
+def register(config: pytest.Config) -> None:
+    config.pluginmanager.register(_Generated(config), "everydevice-generated")
 
 
 class _Generated:
-    def __init__(self, config: pytest.Config, backends: Sequence[str]) -> None:
+    def __init__(self, config: pytest.Config) -> None:
         self._config = config
         self._settings = config.stash[SETTINGS]
-        self._backends = tuple(backends)
+        self._backends = config.stash[BACKENDS]
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:

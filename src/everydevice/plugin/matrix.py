@@ -71,7 +71,7 @@ class _Matrix:
         suite_mark = metafunc.definition.get_closest_marker("ed_suite")
         suite = suite_mark.args[0] if suite_mark else None
         cells = cells_for(axes, suite, self._selection, self._config.stash[SETTINGS])
-        names = ["check"] * (suite is not None) + list(axes)
+        names = list(axes) if suite is None else ["check", *axes]
         test = (metafunc.definition.parent, metafunc.definition.name)
         if isinstance(cells, Gap):
             self._tests[test] = cells
@@ -96,7 +96,8 @@ class _Matrix:
                         f" everydevice.{argument}s in some tests and from elsewhere in others, and pytest"
                         " would hand one the other's value. Mark them all, or give it function scope."
                     )
-                shared += [argument] * marked
+                if marked:
+                    shared.append(argument)
         return shared
 
     def pytest_itemcollected(self, item: pytest.Item) -> None:
@@ -174,7 +175,8 @@ class _Matrix:
         gaps = [self._gaps[item] for item in items if item in self._gaps]
         if gaps and len(gaps) == len(items):
             return f"the selection leaves no test to run: {gaps[0].reason}"
-        for axis, gap in {gap.axis: gap for gap in reversed(gaps)}.items():
+        first_by_axis = {gap.axis: gap for gap in reversed(gaps)}
+        for axis, gap in first_by_axis.items():
             cells = (item.stash[CELL] for item in items if CELL in item.stash)
             if self._config.getoption(f"ed_{axis}") and not any(getattr(cell, axis) for cell in cells):
                 return f"--ed-{axis} selects no case: {gap.reason}"

@@ -1,6 +1,6 @@
 """Folds reports into one case for each test, streams the results file, and keeps a red run red."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -13,6 +13,7 @@ from everydevice.plugin.early import results_path
 from everydevice.plugin.rerun import rerun_command
 from everydevice.plugin.run_line import describe_run
 from everydevice.plugin.stash import PROBLEMS, SETTINGS, key_of
+from everydevice.report.escape import terminal_line
 from everydevice.results.jsonl import ResultsWriter
 from everydevice.runner.attempts import Reports, case_of, collection_case, encodable, is_last
 from everydevice.runner.roles import is_worker, runs_tests
@@ -74,7 +75,7 @@ class Recorder:
         test = report.nodeid, getattr(report, "node", None)
         reports = self._open.setdefault(test, [])
         reports.append(report)
-        if report.when != "setup" and report.when != "call" and is_last(reports):
+        if report.when not in ("setup", "call") and is_last(reports):
             del self._open[test]
             self._record(case_of(reports))
 
@@ -100,7 +101,7 @@ class Recorder:
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
         for name, outcome in self._unnoticed[:_LISTED]:
             why = "passed only on a rerun" if outcome is Outcome.FLAKY else outcome.replace("_", " ")
-            terminalreporter.write_line(f"not green: {name}: {why}", red=True)
+            terminalreporter.write_line(terminal_line(f"not green: {name}: {why}"), red=True)
         if len(self._unnoticed) > _LISTED:
             terminalreporter.write_line(f"... and {len(self._unnoticed) - _LISTED} more", red=True)
 
@@ -130,38 +131,33 @@ class Recorder:
         self._config.hook.pytest_everydevice_case(case=case)
 
     def _rerun(self, case: Case) -> str:
-        fatal = case.outcome in (Outcome.CRASHED, Outcome.TIMEOUT)
-        return rerun_command(self._config, case.id, *["--ed-workers=1"] * fatal)
+        if case.outcome in (Outcome.CRASHED, Outcome.TIMEOUT):
+            return rerun_command(self._config, case.id, "--ed-workers=1")
+        return rerun_command(self._config, case.id)
 
     def _record_the_rest(self) -> None:
         for reports in self._open.values():
             case = case_of(reports)
             self._record(case if case.red else replace(case, outcome=Outcome.NOT_RUN))
         reported = self._reported.copy()
-        for key in self._keys:
-            node_id = encodable(key.id)
+        for key_id, device, dtype, check in self._keys:
+            node_id = encodable(key_id)
             if reported[node_id]:
                 reported[node_id] -= 1
             else:
-                self._record(
-                    Case(
-                        id=node_id,
-                        device=key.device,
-                        dtype=key.dtype,
-                        check=key.check,
-                        outcome=Outcome.NOT_RUN,
-                    )
-                )
+                unrun = Case(id=node_id, device=device, dtype=dtype, check=check, outcome=Outcome.NOT_RUN)
+                self._record(unrun)
 
     def _unjudged(self) -> list[str]:
-        causes: dict[str, dict[str, None]] = {suite: {} for suite in unjudged_suites(self._suite_cases)}
+        reasons: defaultdict[str, list[str]] = defaultdict(list)
         for case in self._suite_cases:
-            if causes and case.outcome is Outcome.INCONCLUSIVE and case.reason:
-                causes.get(bare_id(case.id, case.device, case.dtype, case.check), {})[case.reason] = None
-        return [
-            f"{suite}: no sample could be judged" + (f": {'; '.join(list(why)[:3])}" if why else "")
-            for suite, why in causes.items()
-        ]
+            if case.outcome is Outcome.INCONCLUSIVE and case.reason:
+                reasons[bare_id(case.id, case.device, case.dtype, case.check)].append(case.reason)
+        problems = []
+        for suite in unjudged_suites(self._suite_cases):
+            why = "; ".join(list(dict.fromkeys(reasons[suite]))[:3])
+            problems.append(f"{suite}: no sample could be judged" + (f": {why}" if why else ""))
+        return problems
 
 
 def _exit_problem(status: int) -> str:

@@ -38,7 +38,8 @@ def rerun_command(config: pytest.Config, node_id: str, *extra_args: str) -> str:
 
 def _pytest(config: pytest.Config) -> list[str]:
     """How pytest was called, as far as that decides what it can import and what ids mean."""
-    words = ["python", "-m", "pytest"] if sys.argv[0].endswith("__main__.py") else ["pytest"]
+    argv = getattr(config, "workerinput", {}).get("mainargv", sys.argv)  # xdist's workers have their own
+    words = ["python", "-m", "pytest"] if argv[0].endswith("__main__.py") else ["pytest"]
     words += [word for name in config.option.plugins if name != "everydevice" for word in ("-p", name)]
     if any(str(word).startswith("--import-mode") for word in config.invocation_params.args):
         words.append(f"--import-mode={config.option.importmode}")

@@ -3,7 +3,7 @@
 import re
 import sys
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, TypeGuard
 
 import pytest
 
@@ -30,12 +30,13 @@ def xfail(
     `conditions` are the ledger's keys: dtypes, checks, samples, modes, platforms, hardware, torch,
     issue and expires.
     """
-    errors = raises if isinstance(raises, tuple | list) else (raises,) * (raises is not None)
-    classes = tuple(e.__name__ for e in errors if isinstance(e, type) and issubclass(e, BaseException))
-    names = [e.__name__ if isinstance(e, type) and e.__name__ in classes else e for e in errors]
+    if not isinstance(raises, tuple | list):
+        raises = () if raises is None else (raises,)
+    classes = tuple(error.__name__ for error in raises if _is_error_class(error))
+    names = [error.__name__ if _is_error_class(error) else error for error in raises]
     if isinstance(match, re.Pattern):
         flags = "".join(letter for letter in "isx" if match.flags & re.RegexFlag[letter.upper()])
-        match = f"(?{flags})" * bool(flags) + match.pattern
+        match = f"(?{flags}){match.pattern}" if flags else match.pattern
     pins = {"raises": names or None, "match": match, "max_error": max_error}
     return _mark("xfail", devices, conditions, {"expect": "fail", "reason": reason, **pins}, classes)
 
@@ -47,6 +48,10 @@ def skip(*devices: str | Iterable[str], reason: str = "skipped", **conditions: A
     issue and expires.
     """
     return _mark("skip", devices, conditions, {"expect": "skip", "reason": reason})
+
+
+def _is_error_class(value: object) -> TypeGuard[type[BaseException]]:
+    return isinstance(value, type) and issubclass(value, BaseException)
 
 
 def _mark(

@@ -25,8 +25,6 @@ _FILTERS = ("keyword", "markexpr", "deselect", "ignore", "ignore_glob", "lf", "s
 
 def describe_run(config: pytest.Config, hardware: Mapping[str, str]) -> Run:
     settings = config.stash[SETTINGS]
-    filtered = any(config.getoption(name, None) for name in _FILTERS)
-    paths, filtered = config.stash.get(SCOPE, None) or (_paths(config), filtered)
     run = Run(
         started=datetime.now(UTC).isoformat(timespec="seconds"),
         commit=settings.commit or _head(config.rootpath),
@@ -34,19 +32,34 @@ def describe_run(config: pytest.Config, hardware: Mapping[str, str]) -> Run:
         platform=platform_name(sys.platform),
         versions=_versions(),
         hardware=dict(hardware),
-        selection=Selection(
-            devices=settings.device,
-            dtypes=settings.dtype,
-            checks=settings.check,
-            sample=settings.sample,
-            mode=settings.mode,
-            seed=settings.seed,
-            shard=settings.shard,
-            paths=paths,
-            filtered=filtered,
-        ),
+        selection=selection_of(config),
     )
     return msgspec.convert(encodable(msgspec.to_builtins(run)), Run)
+
+
+def selection_of(config: pytest.Config) -> Selection:
+    settings = config.stash[SETTINGS]
+    filtered = any(config.getoption(name, None) for name in _FILTERS)
+    paths, filtered = config.stash.get(SCOPE, None) or (_paths(config), filtered)
+    return Selection(
+        devices=settings.device,
+        dtypes=settings.dtype,
+        checks=settings.check,
+        sample=settings.sample,
+        mode=settings.mode,
+        seed=settings.seed,
+        shard=settings.shard,
+        paths=paths,
+        filtered=filtered,
+    )
+
+
+def installed_version(package: str) -> str | None:
+    """Read without importing it."""
+    try:
+        return metadata.version(package)
+    except metadata.PackageNotFoundError:
+        return None
 
 
 def _head(root: Path) -> str | None:
@@ -60,10 +73,8 @@ def _head(root: Path) -> str | None:
 def _versions() -> dict[str, str]:
     versions = {"python": platform.python_version(), "pytest": pytest.__version__}
     for name in ("torch", "everydevice"):
-        try:
-            versions[name] = metadata.version(name)
-        except metadata.PackageNotFoundError:
-            continue
+        if version := installed_version(name):
+            versions[name] = version
     return versions
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import cached_property
-from importlib import import_module
 from typing import TYPE_CHECKING
 
 import pytest
@@ -12,7 +11,7 @@ import pytest
 from everydevice.backends.loading import installed_backends, run_setups
 from everydevice.errors import UsageError
 from everydevice.model.names import DEVICE_GROUPS, DEVICES, NATIVE_DEVICES, device_matches
-from everydevice.plugin.stash import SETTINGS
+from everydevice.plugin.stash import BACKENDS, SETTINGS
 
 if TYPE_CHECKING:
     from importlib.metadata import EntryPoint
@@ -56,14 +55,15 @@ class DeviceSelection:
             return typed.lower()
         from everydevice.backends import registry
 
-        # Imported late, because the ledger's marks are checked here too.
-        declared = import_module("everydevice.plugin.expectations").declared_backends(self._config)
+        declared = self._config.stash[BACKENDS]
         names = (*self.look().names, *declared, *(entry.name for entry in self._installed))
         try:
             return registry.device_pattern(typed, names)
         except UsageError as error:
-            hint = " An out-of-tree backend that is not loaded belongs in the ledger's `backends`."
-            raise UsageError(str(error) + hint * (":" not in typed)) from None
+            if ":" in typed:  # a device's index, which the error explains
+                raise
+            hint = "An out-of-tree backend that is not loaded belongs in the ledger's `backends`."
+            raise UsageError(f"{error} {hint}") from None
 
     def matching(self, typed: Sequence[str]) -> list[Device]:
         """The selected devices that a mark covers. What it wants in vain is noted in `missing`."""
@@ -86,7 +86,8 @@ class DeviceSelection:
             return {}
         absent = self.machine.absent
         found = self.missing | {name: why for name, why in absent.items() if name not in DEVICES}
-        if not set(self.machine.names) - {*NATIVE_DEVICES, *absent.keys() & DEVICES}:
+        built_in = {*NATIVE_DEVICES, *(name for name in absent if name in DEVICES)}
+        if built_in.issuperset(self.machine.names):
             found |= dict.fromkeys(self._settings.setup, "this setup loaded no device")
         return found
 

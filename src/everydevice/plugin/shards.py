@@ -15,9 +15,8 @@ from everydevice.runner.shards import shard_numbers
 def register(config: pytest.Config) -> None:
     settings = config.stash[SETTINGS]
     if settings.shard:
-        config.pluginmanager.register(
-            _Shard(*settings.shard, _recorded_seconds(settings)), "everydevice-shard"
-        )
+        shard = _Shard(*settings.shard, _recorded_seconds(settings))
+        config.pluginmanager.register(shard, "everydevice-shard")
 
 
 def _recorded_seconds(settings: Settings) -> dict[str, float]:

@@ -35,12 +35,8 @@ class _Summary:
 
     def pytest_everydevice_case(self, case: Case) -> None:
         if case.device:
-            red = case.red
-            stale = red and case.outcome is Outcome.PASSED
-            self._counts[case.device][
-                _KNOWN if case.known else _STALE if stale else _WORDS[case.outcome]
-            ] += 1
-            if red:
+            self._counts[case.device][_word_for(case)] += 1
+            if case.red:
                 self._red.add(case.device)
         if case.outcome is Outcome.INCONCLUSIVE:
             self._inconclusive.append(case.id)
@@ -83,13 +79,21 @@ class _Summary:
 
     def _note_lines(self) -> list[str]:
         commonest = sorted(self._notes.items(), key=lambda pair: (-len(pair[1]), pair[0]))
-        return [
-            f"note: {note} ({min(ids)}" + f" and {len(ids) - 1} more" * (len(ids) > 1) + ")"
-            for note, ids in commonest
-        ]
+        return [f"note: {note} ({_one_of(ids)})" for note, ids in commonest]
+
+
+def _word_for(case: Case) -> str:
+    if case.known:
+        return _KNOWN
+    return _STALE if case.red and case.outcome is Outcome.PASSED else _WORDS[case.outcome]
+
+
+def _one_of(ids: Sequence[str]) -> str:
+    return f"{min(ids)} and {len(ids) - 1} more" if len(ids) > 1 else ids[0]
 
 
 def _first(lines: Sequence[str], limit: int | None, what: str) -> list[str]:
     shown = list(lines[:limit])
-    hidden = len(lines) - len(shown)
-    return shown + [f"... and {hidden} more {what}; -v lists them all"] * (hidden > 0)
+    if hidden := len(lines) - len(shown):
+        shown.append(f"... and {hidden} more {what}; -v lists them all")
+    return shown

@@ -16,6 +16,7 @@ from everydevice.plugin.recorder import RECORDER
 from everydevice.plugin.repeat import Repeat
 from everydevice.plugin.rerun import rerun_command
 from everydevice.plugin.stash import PROBLEMS, SETTINGS, key_of
+from everydevice.runner.pytest_private import is_subtest
 from everydevice.runner.roles import LINK, runs_tests, uses_xdist
 
 _WORDS = {"crashed": "CRASHED", "timeout": "TIMEOUT"}
@@ -90,7 +91,7 @@ class _Words:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_report_teststatus(self, report: pytest.TestReport) -> tuple[str, str, Any] | None:
-        if report.outcome != "failed" or report.when != "call" or hasattr(report, "context"):
+        if report.outcome != "failed" or report.when != "call" or is_subtest(report):
             return None
         word = _WORDS.get(getattr(report, "everydevice", {}).get("outcome", ""))
         word = "FLAKY" if hasattr(report, "everydevice_flaky") else word

@@ -9,7 +9,7 @@ from typing import Any
 import pytest
 
 from everydevice.errors import UsageError
-from everydevice.plugin.run_line import describe_run
+from everydevice.plugin.run_line import selection_of
 from everydevice.plugin.stash import PROBLEMS
 from everydevice.report.escape import terminal_line
 from everydevice.runner.roles import is_worker, runs_tests
@@ -71,9 +71,8 @@ class _Acceptance:
         for base, trees in sorted(self._seen.items()):
             try:
                 if base in self._unstable:
-                    raise UsageError(
-                        f"it differed between two runs of one case {self._unstable[base]}".strip()
-                    )
+                    case = self._unstable[base]
+                    raise UsageError(f"it differed between two runs of one case {case}".strip())
                 for change in store.changes(base, trees):
                     change.apply()
                     self._lines.append(f"{change.verb} {self._shown(change.path)}")
@@ -90,11 +89,10 @@ class _Acceptance:
             terminalreporter.line(terminal_line(line))
 
     def _ran_whole_files(self, session: pytest.Session) -> bool:
-        selection = describe_run(self._config, {}).selection
+        selection = selection_of(self._config)
         partial = selection.filtered or selection.shard or selection.dtypes
-        stopped = (
-            session.shouldstop or session.shouldfail or session.exitstatus > pytest.ExitCode.TESTS_FAILED
-        )
+        aborted = session.exitstatus > pytest.ExitCode.TESTS_FAILED
+        stopped = aborted or session.shouldstop or session.shouldfail
         return not (partial or stopped or any("::" in path for path in selection.paths))
 
     def _shown(self, path: Path) -> str:

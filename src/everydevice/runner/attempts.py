@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 import pytest
@@ -10,13 +10,20 @@ from msgspec.structs import replace
 
 from everydevice.model.cases import FAILING, Attempt, Case, Failure, Kind, Outcome
 from everydevice.model.failures import MESSAGE_LIMIT
-from everydevice.runner.pytest_private import is_unexpected_pass
+from everydevice.runner.pytest_private import is_subtest, is_unexpected_pass
 
 Reports = list[pytest.TestReport]
 
 DETAIL_LIMIT = 100_000  # characters of a traceback, and of each section of captured output
 _MARKED: dict[str, Any] = {"expected": "fail", "marked": True}
 _KINDS = {Outcome.CRASHED: Kind.CRASH, Outcome.TIMEOUT: Kind.TIMEOUT}
+
+
+class Tried(NamedTuple):
+    """One attempt's reports, and `case_of` them."""
+
+    reports: Reports
+    case: Case
 
 
 def case_of(reports: Sequence[pytest.TestReport]) -> Case:
@@ -79,12 +86,12 @@ def merge(attempts: Sequence[Case]) -> Case:
     )
 
 
-def settle(attempts: Sequence[Reports], before: Iterable[str] = (), notes: Sequence[str] = ()) -> Reports:
+def settle(attempts: Sequence[Tried], before: Iterable[str] = (), notes: Sequence[str] = ()) -> Reports:
     """The reports of the attempt that pytest is to show, carrying the case for all of them."""
-    cases = [case_of(reports) for reports in attempts]
+    cases = [attempt.case for attempt in attempts]
     case = merge(cases)
     case = replace(case, notes=(*case.notes, *notes))
-    reports = attempts[_shown(cases)]
+    reports = attempts[_shown(cases)].reports
     if case.outcome is Outcome.FLAKY:
         case = replace(case, before=tuple(map(encodable, dict.fromkeys(before))))
         for report in reports:
@@ -122,7 +129,7 @@ def _attempt(reports: Sequence[pytest.TestReport]) -> Case:
         if said.get("outcome") in FAILING:
             failing.append(said)
         fields |= said
-        if not hasattr(report, "context"):  # a subtest's time is part of its test's
+        if not is_subtest(report):  # a subtest's time is part of its test's
             duration += report.duration
     if failing:
         worst = min(failing, key=lambda said: (said["outcome"] not in _KINDS, said["known"]))
@@ -132,9 +139,8 @@ def _attempt(reports: Sequence[pytest.TestReport]) -> Case:
         fields["known"] = all(said["known"] for said in failing)
         fields["detail"] = "\n\n".join(said["detail"] for said in failing if said["detail"])
     fields["duration"] = duration = round(duration, 6)
-    if len(fields) == 3 and fields["id"].isascii():
-        outcome = fields["outcome"]
-        return Case(attempts=(Attempt(Outcome(outcome), duration),), **fields)
+    if len(fields) == 3 and fields["id"].isascii():  # a plain pass, with nothing to convert
+        return Case(attempts=(Attempt(Outcome(fields["outcome"]), duration),), **fields)
     fields["attempts"] = [{"outcome": fields["outcome"], "duration": duration}]
     return msgspec.convert(encodable(fields), Case)
 
@@ -151,9 +157,9 @@ def _said(report: pytest.TestReport) -> dict[str, Any]:
             said |= {"reason": excuse or None, "notes": ["passed, though marked xfail"]}
         return said | evidence
     if report.skipped and excuse is None:
-        said = {"outcome": Outcome.SKIPPED, "reason": _skip_reason(report)}
-        if hasattr(report, "context"):
+        if is_subtest(report):
             return {}  # one skipped subtest says nothing of its test
+        said = {"outcome": Outcome.SKIPPED, "reason": _skip_reason(report)}
     elif report.skipped and "[NOTRUN]" in str(excuse):
         said = {"outcome": Outcome.SKIPPED, "reason": excuse}
     elif report.skipped:
@@ -167,7 +173,10 @@ def _said(report: pytest.TestReport) -> dict[str, Any]:
         said.setdefault("detail", _detail(report))
     if said["outcome"] in FAILING:
         said.setdefault("known", False)
-        said["failures"] = msgspec.to_builtins(said.get("failures")) or _failures_from_text(report, said)
+        if not said.get("failures"):
+            kind = _KINDS.get(said["outcome"], Kind.RAISED)
+            said["failures"] = [{"kind": kind, "message": _last_error(report)}]
+        said["failures"] = msgspec.to_builtins(said["failures"])
     return said
 
 
@@ -175,10 +184,6 @@ def _failed_as(report: pytest.TestReport) -> Outcome:
     if str(report.when) == "???":  # xdist's word for a worker that died
         return Outcome.CRASHED
     return Outcome.FAILED if report.when == "call" else Outcome.ERROR
-
-
-def _failures_from_text(report: pytest.TestReport, said: dict[str, Any]) -> list[dict[str, Any]]:
-    return [{"kind": _KINDS.get(said["outcome"], Kind.RAISED), "message": _last_error(report)}]
 
 
 def _last_error(report: pytest.TestReport | pytest.CollectReport) -> str:
@@ -196,10 +201,10 @@ def _skip_reason(report: pytest.TestReport | pytest.CollectReport) -> str:
 
 def _detail(report: pytest.TestReport | pytest.CollectReport) -> str:
     parts = [report.longreprtext, *(f"--- {title} ---\n{text.rstrip()}" for title, text in report.sections)]
-    return "\n".join(shortened(part) for part in parts if part)
+    return "\n".join(_shortened(part) for part in parts if part)
 
 
-def shortened(text: str) -> str:
+def _shortened(text: str) -> str:
     if len(text) <= DETAIL_LIMIT:
         return text
     half = DETAIL_LIMIT // 2

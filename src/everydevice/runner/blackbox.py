@@ -8,11 +8,11 @@ from contextlib import suppress
 from enum import IntEnum
 from pathlib import Path
 from struct import Struct
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
 STACK_SIGNAL = getattr(signal, "SIGUSR2", None)
 
-_HEAD = Struct("<qqq")  # process id, steps begun, and a test's index or a Phase
+_HEAD = Struct("<qqq")  # a State
 _SIZE = 4096
 _ROOM = _SIZE - _HEAD.size - 2
 _TAIL = 100_000  # bytes of output kept
@@ -23,6 +23,19 @@ class Phase(IntEnum):
     IDLE = -2
     PROBING = -3
     LEAVING = -4
+
+
+class State(NamedTuple):
+    pid: int
+    steps: int  # activities begun so far
+    activity: int  # a test's index, or a Phase
+
+
+class Note(NamedTuple):
+    """What was being tried: a kind of sample, "example" or "collector", and which one."""
+
+    kind: str
+    description: str
 
 
 class BlackBox:
@@ -68,12 +81,12 @@ class BlackBox:
         """For Windows, where no signal can ask for it."""
         faulthandler.dump_traceback_later(seconds, file=self._stack_file)
 
-    def read(self) -> tuple[int, int, int]:
-        return _HEAD.unpack_from(self._memory)
+    def read(self) -> State:
+        return State(*_HEAD.unpack_from(self._memory))
 
-    def read_note(self) -> tuple[str, str]:
+    def read_note(self) -> Note:
         kind, description, *_ = self._memory[_HEAD.size :].decode(errors="replace").split("\0")
-        return kind, description
+        return Note(kind, description)
 
     def discard(self) -> None:
         self._memory.close()

@@ -12,8 +12,9 @@ from everydevice.model.cases import Failure, Kind, Outcome
 from everydevice.model.failures import MESSAGE_LIMIT
 from everydevice.model.ids import CaseKey
 from everydevice.runner.attempts import Reports
-from everydevice.runner.blackbox import tail_of
+from everydevice.runner.blackbox import Note, tail_of
 from everydevice.runner.pool import Child
+from everydevice.runner.pytest_private import is_subtest
 
 _OWN_FRAME = re.compile(r'  File ".*[/\\](_pytest|pluggy|everydevice[/\\]runner)[/\\]|Extension modules: ')
 _PYTEST_TIMEOUT = re.compile(r'pytest_timeout\.py", line \d+ in timeout_timer')  # its thread method exits
@@ -25,27 +26,26 @@ class Death:
     outcome: Outcome
     cause: str  # "crashed with SIGSEGV"
     signal_name: str | None
-    note: tuple[str, str]  # the kind and description of what it was trying
+    note: Note
     stack: str
     output: list[tuple[str, str]]  # by stream
 
     @property
     def summary(self) -> str:
         """One line, with the innermost frame or the exception."""
-        lines = [line.strip() for line in self.stack.rpartition("Current thread")[2].splitlines()]
-        frames = (
-            lines[-1:] if self.stack.startswith("Traceback") else [x for x in lines if x.startswith("File ")]
-        )
-        return self.cause + (f": {frames[0]}" if frames else "")
+        lines = [line.strip() for line in _current_thread(self.stack).splitlines()]
+        if self.stack.startswith("Traceback"):
+            return f"{self.cause}: {lines[-1]}"
+        frame = next((line for line in lines if line.startswith("File ")), None)
+        return f"{self.cause}: {frame}" if frame else self.cause
 
     def report_fields(self, subject: str, when: str) -> dict[str, Any]:
-        kind, description = self.note if self.note[0] != "collector" else ("", "")
+        kind, description = self.note if self.note.kind != "collector" else ("", "")
         message = f"{subject} {self.cause}"
         lines = [message]
         if kind:
-            lines.append(
-                f"It was on this {'example' if kind == 'example' else f'{kind} sample'}: {description}"
-            )
+            what = kind if kind == "example" else f"{kind} sample"
+            lines.append(f"It was on this {what}: {description}")
         if self.signal_name == "SIGKILL":
             lines.append("The kernel sends SIGKILL when memory runs out.")
         if self.stack:
@@ -66,15 +66,14 @@ class Death:
 def examine(child: Child, limit: float) -> Death:
     assert child.status is not None
     name, stack = None, tail_of(child.box.stack)
-    timer_fired = child.status == 1 and _PYTEST_TIMEOUT.search(stack.rpartition("Current thread")[2])
+    timer_fired = child.status == 1 and _PYTEST_TIMEOUT.search(_current_thread(stack))
     if timer_fired:
         cause = "ran past pytest-timeout's limit"
     elif child.hung_in:
-        cause = f"ran past the limit of {limit:g} s" + " (--ed-timeout)" * (child.activity >= 0)
+        option = " (--ed-timeout)" if child.activity >= 0 else ""
+        cause = f"ran past the limit of {limit:g} s{option}"
     elif child.status < 0:
-        name = next(
-            (known.name for known in signal.Signals if known == -child.status), f"signal {-child.status}"
-        )
+        name = _signal_name(-child.status)
         cause = f"crashed with {name}"
     else:
         status = child.status if child.status < 256 else hex(child.status)  # Windows reports faults so
@@ -87,6 +86,14 @@ def examine(child: Child, limit: float) -> Death:
         stack=_users_frames(stack),
         output=[("stdout", tail_of(child.box.stdout)), ("stderr", tail_of(child.box.stderr))],
     )
+
+
+def _signal_name(number: int) -> str:
+    return next((known.name for known in signal.Signals if known == number), f"signal {number}")
+
+
+def _current_thread(dump: str) -> str:
+    return dump.rpartition("Current thread")[2]
 
 
 def _users_frames(dump: str) -> str:
@@ -102,8 +109,12 @@ def _users_frames(dump: str) -> str:
 
 def complete(key: CaseKey, sent: Reports, death: Death, seconds: float) -> tuple[Reports, pytest.TestReport]:
     """A dead test's reports from setup to teardown, and the one among them that tells of its death."""
-    current = sent[max((n for n, report in enumerate(sent, 1) if report.when == "teardown"), default=0) :]
-    own = [report for report in current if not hasattr(report, "context")]
+    own: Reports = []  # of the last attempt, if pytest-rerunfailures made several
+    for report in sent:
+        if report.when == "teardown":
+            own = []
+        elif not is_subtest(report):
+            own.append(report)
     past_call = any(report.when == "call" or not report.passed for report in own)
     when = "teardown" if past_call else "call"
     fields = death.report_fields("The test", when)

@@ -20,10 +20,8 @@ class _Brief(reprlib.Repr):
         """torch's own text is slow, and hides the strides that a crash may depend on."""
         readable = tensor.numel() <= _SHOWN_VALUES and tensor.is_cpu
         values = f"{tensor.tolist()}, " if readable else ""
-        shape, strides = tuple(tensor.shape), tensor.stride()
-        return (
-            f"tensor({values}shape={shape}, strides={strides}, dtype={tensor.dtype}, device={tensor.device})"
-        )
+        layout = f"shape={tuple(tensor.shape)}, strides={tensor.stride()}"
+        return f"tensor({values}{layout}, dtype={tensor.dtype}, device={tensor.device})"
 
     def describe(self, value: object) -> str:
         try:

@@ -1,5 +1,6 @@
 """The plugin that makes a pytest session a child of the supervisor: it collects, then serves or works."""
 
+import inspect
 import json
 import os
 import sys
@@ -7,6 +8,7 @@ import traceback
 from collections import Counter
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from types import ModuleType
 from typing import IO, Any, NoReturn
 
 import pytest
@@ -132,9 +134,8 @@ class Link:
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_everydevice_machine(self, hardware: Mapping[str, str], missing: Mapping[str, str]) -> None:
-        self._inventory = replace(
-            self._inventory, machine={"hardware": dict(hardware), "missing": dict(missing)}
-        )
+        machine = {"hardware": dict(hardware), "missing": dict(missing)}
+        self._inventory = replace(self._inventory, machine=machine)
 
     def _take_inventory(self, session: pytest.Session) -> Inventory:
         config, items = session.config, session.items
@@ -144,15 +145,16 @@ class Link:
         )
         self._orders.names_file.write_text(json.dumps(list(_unique_names(items))))
         pytest_private.remember_ids(config)
+        lines: list[str] = []
+        for remark in reversed(remarks):
+            lines += [remark] if isinstance(remark, str) else remark
         if self._orders.start == "fork":
             canary.release_openmp()
         return replace(
             self._inventory,
             keys=[tuple(key_of(item)) for item in items],
             serial=[index for index, item in enumerate(items) if item.get_closest_marker("serial")],
-            lines=[
-                line for lines in reversed(remarks) for line in ([lines] if isinstance(lines, str) else lines)
-            ],
+            lines=lines,
             hazard=canary.fork_hazard() if self._orders.start == "auto" and items else None,
             preload_torch=self.can_preload_torch(),
         )
@@ -167,6 +169,7 @@ class Link:
             pytest_private.flush_coverage(coverage)
         self._files = files.buffered(frozen_too=True)
         files.flush(self._files)  # or each fork would write it again
+        _index_modules()
         self.be_of_use(session)
         pytest.exit("the supervisor has no more work", returncode=0)
 
@@ -183,7 +186,6 @@ class Link:
             worker = Worker(session, self._orders, self._channel, self._box)
             session.config.pluginmanager.register(worker, "everydevice-worker")
             self._box.begin(Phase.IDLE)
-            self._channel.offer("ready")
             worker.run(self._items(session) if worker.wait_for_work() else [])
         except KeyboardInterrupt:  # while it was idle
             self._box.begin(Phase.LEAVING)
@@ -216,10 +218,17 @@ class Link:
         )
 
 
+def _index_modules() -> None:
+    """Or, for its first traceback, each worker has `inspect` resolve the path of every module of torch."""
+    for name, module in list(sys.modules.items()):
+        if type(module) is ModuleType and isinstance(file := vars(module).get("__file__"), str):
+            inspect.modulesbyfile.setdefault(file, name)
+
+
 def _unique_names(items: Iterable[pytest.Item]) -> Iterator[str]:
     """Ids, numbered where they repeat, as they may for files outside the root."""
     seen: Counter[str] = Counter()
     for item in items:
         name = item.nodeid
-        seen[name] = count = seen.get(name, 0) + 1
-        yield name if count == 1 else f"{name}\0{count}"
+        seen[name] += 1
+        yield name if seen[name] == 1 else f"{name}\0{seen[name]}"

@@ -21,7 +21,6 @@ class Orders:
     temporary_root: Path | None
     start: Start
     timeout: float
-    repeats: bool
     workers: int
     variables: dict[str, str]  # for every child's environment
     gpus: list[dict[str, str]]  # and one of these for each

@@ -32,7 +32,9 @@ def find_polluters(victim: str, before: Sequence[str], fails_after: FailsAfter) 
     fails = cache(fails_after)
     suspects = tuple(dict.fromkeys(before))
     needed: tuple[str, ...] = ()
-    verdict: Verdict = "fails_alone" if fails(()) else "polluted" if fails(suspects) else "not_reproduced"
+    verdict: Verdict = "fails_alone"
+    if not fails(()):
+        verdict = "polluted" if fails(suspects) else "not_reproduced"
     while verdict == "polluted" and not fails(needed):
         lengths = range(len(suspects))
         length = bisect_left(lengths, True, lo=1, key=lambda n: fails(suspects[:n] + needed))
@@ -74,7 +76,7 @@ class Trial:
             own = ["-p", "everydevice.runner.only", f"--ed-only={listing}", f"--ed-results={outcomes}"]
             own += ["--ed-workers=1", "--ed-retries=0", "--ed-repeat=1", "--ed-shard=1/1", "--maxfail=0"]
             own += ["-o", f"cache_dir={name}/cache", "-q"]
-            command = [sys.executable, "-m", "pytest", *self._selection(), *self.pytest_args, *own, *files]
+            command = [sys.executable, "-m", "pytest", *self.options(), *own, *files]
             done = subprocess.run(command, cwd=self.root, capture_output=True, text=True, errors="replace")
             cases = load_results(outcomes).cases if outcomes.exists() and outcomes.stat().st_size else []
         ran = {case.id: case.outcome for case in cases if case.outcome is not Outcome.NOT_RUN}
@@ -85,7 +87,8 @@ class Trial:
             )
         return ran[self.victim.id] in FAILING
 
-    def _selection(self) -> list[str]:
+    def options(self) -> list[str]:
+        """Those under which pytest finds and runs the tests as it did."""
         selection = self.results.run.selection
         words = [f"--ed-seed={selection.seed}", f"--ed-mode={selection.mode}"]
         lists = {"device": selection.devices, "dtype": selection.dtypes, "check": selection.checks}
@@ -93,4 +96,6 @@ class Trial:
         if selection.sample:
             words.append(f"--ed-sample={selection.sample}")
         hangs = [attempt.duration for attempt in self.victim.attempts if attempt.outcome is Outcome.TIMEOUT]
-        return [*words, f"--ed-timeout={max(hangs)}"] if hangs else words
+        if hangs:
+            words.append(f"--ed-timeout={max(hangs)}")
+        return [*words, *self.pytest_args]

@@ -8,17 +8,16 @@ import signal
 import subprocess
 import sys
 import time
-from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 from itertools import count
 from pathlib import Path
 from socket import SHUT_WR
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
 from everydevice.runner import files, forkserver, janitor, processes
-from everydevice.runner.blackbox import STACK_SIGNAL, BlackBox, Phase
+from everydevice.runner.blackbox import STACK_SIGNAL, BlackBox, Note, Phase
 from everydevice.runner.channel import Channel, Message, Socket, socket_pair
 from everydevice.runner.orders import Orders
 from everydevice.runner.spawned import Invocation, Role
@@ -35,34 +34,46 @@ main()
 """
 
 
+class Hang(NamedTuple):
+    activity: int
+    note: Note
+
+
 @dataclass(eq=False)
 class Child:
     number: int
     channel: Channel
     box: BlackBox
     poll: Callable[[], int | None] | None = None  # None for the fork server's children, whose end it reports
-    pid: int = 0
+    own_pid: int = 0  # of a process that the supervisor itself started
     status: int | None = None
     serves: bool = False
-    born: float = field(default_factory=time.monotonic)
     step: int = 0  # the last that it was seen at
     since: float = field(default_factory=time.monotonic)
-    # Its activity and note when it ran out of time. The signal that asks for its stack may wake it from a
-    # wait, so nothing that it does or says afterwards counts.
-    hung_in: tuple[int, tuple[str, str]] | None = None
+    # The signal that asks a hung child for its stack may wake it, so nothing that it does afterwards counts.
+    hung_in: Hang | None = None
 
     @property
     def activity(self) -> int:
-        return self.hung_in[0] if self.hung_in else self.box.read()[2]
+        return self.hung_in.activity if self.hung_in else self.box.read().activity
 
     @property
-    def note(self) -> tuple[str, str]:
-        return self.hung_in[1] if self.hung_in else self.box.read_note()
+    def note(self) -> Note:
+        return self.hung_in.note if self.hung_in else self.box.read_note()
+
+    @property
+    def has_started(self) -> bool:
+        return self.box.read().pid != 0
+
+    @property
+    def pid(self) -> int:
+        """0 for a worker that the fork server has yet to start."""
+        return self.own_pid or self.box.read().pid
 
     def signal(self, number: int) -> None:
         with suppress(OSError):
-            if self.status is None and (pid := self.pid or self.box.read()[0]):
-                os.kill(pid, number)
+            if self.status is None and self.pid:
+                os.kill(self.pid, number)
 
     def kill(self) -> None:
         self.signal(getattr(signal, "SIGKILL", signal.SIGTERM))
@@ -95,7 +106,7 @@ class Pool:
             finally:
                 processes.exit_now(1)
         theirs.close()
-        child.pid, child.poll = pid, lambda: _reap(pid)
+        child.own_pid, child.poll = pid, lambda: _reap(pid)
         return child
 
     def spawn_collector(self) -> Child:
@@ -123,8 +134,8 @@ class Pool:
         """Have one worker for each GPU collecting ahead of need. A fork of the collector needs no lead."""
         if self.orders.start == "spawn":
             gpus = len(self.orders.gpus)
-            stocked = Counter(child.number % gpus for child in self._spares)
-            self._spares += [self._start(gpu) for gpu in range(gpus) if not stocked[gpu]]
+            stocked = {child.number % gpus for child in self._spares}
+            self._spares += [self._start(gpu) for gpu in range(gpus) if gpu not in stocked]
 
     def _start(self, gpu: int) -> Child:
         if self._server is None:
@@ -150,7 +161,7 @@ class Pool:
             connection: object = theirs.fileno()
             if sys.platform == "win32":
                 connection = theirs.share(process.pid)
-        child.pid, child.poll = process.pid, process.poll
+        child.own_pid, child.poll = process.pid, process.poll
         assert process.stdin is not None
         with suppress(OSError), process.stdin as pipe:
             pickle.dump((role, child.number, connection, self.orders, self._invocation), pipe)
@@ -169,7 +180,7 @@ class Pool:
         """Wait a moment, and give each child's messages, which end with ("ended",)."""
         ending = any(child.channel.ended for child in self._children.values() if child.poll)
         for key, _ in self._selector.select(0.002 if ending else _TICK_SECONDS):
-            yield from self._sorted(key.data, key.data.channel.receive())
+            yield from self._passed_on(key.data, key.data.channel.receive())
             if key.data.channel.ended:
                 self._selector.unregister(key.fileobj)
         for child in list(self._children.values()):
@@ -180,7 +191,8 @@ class Pool:
             elif not child.serves and not child.hung_in:
                 self._end_if_hung(child)
 
-    def _sorted(self, child: Child, messages: list[Message]) -> Iterator[tuple[Child, Message]]:
+    def _passed_on(self, child: Child, messages: list[Message]) -> Iterator[tuple[Child, Message]]:
+        """The messages that are not the pool's own business."""
         for message in () if child.hung_in else messages:
             if message[0] == "ended":
                 self._children[message[1]].status = message[2]
@@ -191,13 +203,13 @@ class Pool:
                 yield child, message
 
     def _bury(self, child: Child) -> Iterator[tuple[Child, Message]]:
-        if pid := child.pid or child.box.read()[0]:
-            janitor.kill_group(pid)
+        if child.pid:
+            janitor.kill_group(child.pid)
         with suppress(KeyError):
             self._selector.unregister(child.channel.socket)
         del self._children[child.number]
         try:
-            yield from self._sorted(child, child.channel.drain())
+            yield from self._passed_on(child, child.channel.drain())
             if child in self._spares:
                 self._spares.remove(child)
             if child is self._server:
@@ -221,7 +233,7 @@ class Pool:
         if step != child.step or activity == Phase.IDLE:
             child.step, child.since = step, now
         elif now - child.since > self.limit_for(activity):
-            child.hung_in = activity, child.note
+            child.hung_in = Hang(activity, child.note)
             self._ask_for_stack(child)
             child.kill()
             never_forked = not step and not child.poll
@@ -253,9 +265,9 @@ class Pool:
             elif child.activity >= 0:
                 child.signal(signal.SIGINT)
             child.channel.offer("stop")
-        self._wait(grace, lambda child: not child.serves and child.box.read()[0] != 0)
+        self._wait(grace, lambda child: not child.serves and child.has_started)
         if server := self._server:
-            if not server.box.read()[0]:  # a launcher has nothing to finish
+            if not server.has_started:  # a launcher has nothing to finish
                 server.kill()
                 server_ended = None
             with suppress(OSError):

@@ -12,6 +12,8 @@ from everydevice.runner.roles import terminal_of
 _LOG_SECONDS = 60.0
 _REDRAW_SECONDS = 0.25
 _NOTABLE_SECONDS = 5.0  # a test that has run this long is named
+_ERASE_LINE = "\r\x1b[K"
+_CURSOR_UP = "\x1b[A"
 
 Running = Callable[[], list[tuple[str, float]]]  # ids, and when each began
 
@@ -34,8 +36,7 @@ class Progress:
     def advance(self, *, failed: bool) -> None:
         self._done += 1
         self._failed += failed
-        if self._showing:
-            self.hide()
+        self.hide()
 
     def show(self, running: Running) -> None:
         now = time.monotonic()
@@ -44,22 +45,21 @@ class Progress:
         if not self._live:
             if now - self._written >= _LOG_SECONDS:
                 self._written = now
-                self._writer.write("\n" * bool(self._writer.width_of_current_line))
+                if self._writer.width_of_current_line:
+                    self._writer.write("\n")
                 self._writer.write(f"everydevice: {self._status(running)}\n", flush=True)
         elif not self._showing or now - self._written >= _REDRAW_SECONDS:
             self._written = now
             line = self._status(running)[: self._writer.fullwidth - 1]
-            write_uncounted(self._writer, ("\r\x1b[K" if self._showing else "\n") + line)
+            write_uncounted(self._writer, (_ERASE_LINE if self._showing else "\n") + line)
             self._showing = True
 
     def hide(self) -> None:
         """Erase the live line, and put the cursor back after the last dot."""
         if self._showing and self._writer:
             self._showing = False
-            write_uncounted(
-                self._writer,
-                f"\r\x1b[K\x1b[A\x1b[{self._writer.width_of_current_line % self._writer.fullwidth + 1}G",
-            )
+            column = self._writer.width_of_current_line % self._writer.fullwidth + 1
+            write_uncounted(self._writer, f"{_ERASE_LINE}{_CURSOR_UP}\x1b[{column}G")
 
     def _status(self, running: Running) -> str:
         now = time.monotonic()

@@ -15,6 +15,8 @@ from typing import Any, cast
 import pytest
 from _pytest.scope import Scope
 
+from everydevice.runner.roles import terminal_of
+
 REPORT_HOOKS = ("pytest_runtest_logstart", "pytest_runtest_logreport", "pytest_runtest_logfinish")
 
 
@@ -105,6 +107,10 @@ def skip_at_item(reason: str) -> BaseException:
     return pytest.skip.Exception(reason, _use_item_location=True)
 
 
+def is_subtest(report: pytest.TestReport) -> bool:
+    return hasattr(report, "context")
+
+
 def is_unexpected_pass(report: pytest.TestReport) -> bool:
     """Whether pytest failed a test for passing. A test may fail in the same words, but not from there."""
     if isinstance(report.longrepr, str):
@@ -150,12 +156,10 @@ def show_collected(terminal: Any, selected: int, deselected: list[str]) -> None:
 
 def unshown_reports(config: pytest.Config) -> list[pytest.TestReport] | None:
     """Where the terminal keeps setups and teardowns that passed, unless it is to show their times."""
-    terminal: Any = config.pluginmanager.get_plugin("terminalreporter")
-    if (
-        not terminal
-        or config.option.durations is not None
-        or config.getini("console_output_style") == "times"
-    ):
+    terminal = terminal_of(config)
+    if terminal is None:
+        return None
+    if config.option.durations is not None or config.getini("console_output_style") == "times":
         return None
     return cast(list[pytest.TestReport], terminal.stats.setdefault("", []))
 

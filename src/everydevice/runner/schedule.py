@@ -37,15 +37,18 @@ class Schedule:
 
     def _split(self, stretch: deque[int], kept: int) -> deque[int]:
         """Cut off what follows about `kept` tests: between two files, where that is near."""
-        tests, reach = list(stretch), kept // 2
-        for offset in range(reach + 1):
-            cuts = (cut for cut in (kept - offset, kept + offset) if 0 < cut < len(tests))
-            if cut := next((c for c in cuts if self._file_of(tests[c - 1]) != self._file_of(tests[c])), None):
-                kept = cut
-                break
+        tests = list(stretch)
+        cut = self._file_start_near(tests, kept)
         stretch.clear()
-        stretch.extend(tests[:kept])
-        return deque(tests[kept:])
+        stretch.extend(tests[:cut])
+        return deque(tests[cut:])
+
+    def _file_start_near(self, tests: list[int], place: int) -> int:
+        for distance in range(place // 2 + 1):
+            for cut in (place - distance, place + distance):
+                if 0 < cut < len(tests) and self._file_of(tests[cut - 1]) != self._file_of(tests[cut]):
+                    return cut
+        return place
 
 
 @dataclass
@@ -58,5 +61,6 @@ class Allowance:
     def grant(self, cost: float, worker_seconds: float) -> bool:
         self.failures += 1
         granted = self.failures <= ALWAYS_RETRIED or self.spent + cost <= RETRY_SHARE * worker_seconds
-        self.spent += cost * granted
+        if granted:
+            self.spent += cost
         return granted

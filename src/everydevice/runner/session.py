@@ -64,7 +64,7 @@ class SupervisedSession:
         with self._guarded():
             errors = session.testsfailed - len(self._pool.orders.fatal)  # a crash stops nothing
             if errors > 0 and not self._config.option.continue_on_collection_errors:
-                raise session.Interrupted(f"{errors} error{'s' * (errors != 1)} during collection")
+                raise session.Interrupted(f"{_counted(errors, 'error')} during collection")
             if self._keys:
                 self._run(session)
             self._pool.dismiss(_FINISH_SECONDS, self._check_exit)
@@ -107,7 +107,6 @@ class SupervisedSession:
             temporary_root=pytest_private.temporary_root(self._config),
             start=self._settings.start,
             timeout=self._settings.timeout or DEFAULT_TIMEOUT,
-            repeats=self._settings.repeat > 1,
             workers=self._workers,
             variables=variables,
             gpus=resources.gpu_shares(self._workers),
@@ -172,7 +171,7 @@ class SupervisedSession:
 
     def _blame_collector(self, collector: Child) -> Inventory | None:
         death = deaths.examine(collector, self._pool.limit_for(Phase.STARTING))
-        node_id, fatal = death.note[1], self._pool.orders.fatal
+        node_id, fatal = death.note.description, self._pool.orders.fatal
         if node_id and node_id not in fatal:
             fatal[node_id] = death.report_fields(f"Collecting {node_id}", "")
             return None
@@ -209,10 +208,9 @@ class SupervisedSession:
 
     def _describe_workers(self) -> str:
         orders = self._pool.orders
-        gpus = f" on {len(orders.gpus)} GPUs" * (len(orders.gpus) > 1)
+        gpus = f" on {len(orders.gpus)} GPUs" if len(orders.gpus) > 1 else ""
         start = "spawn" if orders.start == "spawn" else "fork"
-        workers = f"{self._workers} worker{'s' * (self._workers > 1)}"
-        return f"everydevice: {workers}{gpus}, started by {start}, {self._reason}"
+        return f"everydevice: {_counted(self._workers, 'worker')}{gpus}, started by {start}, {self._reason}"
 
     @contextmanager
     def _guarded(self) -> Iterator[None]:
@@ -240,3 +238,7 @@ class SupervisedSession:
     def _restore_signals(self) -> None:
         for number, handler in self._handlers.items():
             signal.signal(number, handler)
+
+
+def _counted(number: int, noun: str) -> str:
+    return f"1 {noun}" if number == 1 else f"{number} {noun}s"

@@ -12,7 +12,7 @@ import pytest
 from everydevice.model.cases import FAILING, Outcome
 from everydevice.model.ids import CaseKey
 from everydevice.runner import deaths, pytest_private
-from everydevice.runner.attempts import Reports, case_of, settle
+from everydevice.runner.attempts import Reports, Tried, case_of, settle
 from everydevice.runner.blackbox import Phase
 from everydevice.runner.endings import raise_ending, record_warning
 from everydevice.runner.orders import FEATURES
@@ -50,13 +50,15 @@ class _Lane:
     shift: _Shift | None = None
     retry: int | None = None  # the test that its next worker is to run first
     false_starts: int = 0
+    last_result: float = field(default_factory=time.monotonic)
 
 
 @dataclass
 class _History:
     """Of a test that has more attempts to come."""
 
-    attempts: list[Reports] = field(default_factory=list)
+    attempts: list[Tried] = field(default_factory=list)
+    count: int = 0  # also of attempts that gave no report
     before: Iterable[int] | None = None  # the tests that preceded its first failure; rarely read
 
 
@@ -82,7 +84,7 @@ class Supervisor:
         self._histories: dict[int, _History] = {}
         self._allowance = Allowance()
         self._started = time.monotonic()
-        self._start_seconds = 0.0  # that the latest worker took to be ready
+        self._start_seconds = 0.0  # that a lane lost to its latest change of worker
         self._lanes: list[_Lane] = []
         self._broken = False
         self._unshown = pytest_private.unshown_reports(self._config)
@@ -151,9 +153,6 @@ class Supervisor:
         shift.child.channel.offer("stop")
 
     def _hear(self, child: Child, kind: str, arguments: list[Any]) -> None:
-        if kind == "ready":
-            self._start_seconds = time.monotonic() - child.born
-            return
         lane = next((lane for lane in self._lanes if lane.shift and lane.shift.child is child), None)
         if lane is None or lane.shift is None:
             return
@@ -217,7 +216,7 @@ class Supervisor:
         if shift.queue and shift.queue[0] == activity:
             key = self._keys[activity]
             attempt, fatal = deaths.complete(key, shift.reports, death, time.monotonic() - child.since)
-            self._features.judge_death(key, fatal, death.note[1])
+            self._features.judge_death(key, fatal, death.note.description)
             self._judge(lane, shift, attempt, failed=fatal.failed)
         elif not shift.ran and not shift.dismissed:
             lane.false_starts += 1
@@ -234,35 +233,37 @@ class Supervisor:
 
     def _was_sound(self, shift: _Shift, activity: int) -> bool:
         """Nothing is to be expected of a worker that was leaving because a test had spoilt it."""
-        return (
-            not shift.spoilt and activity != Phase.PROBING and (shift.dismissed or activity != Phase.LEAVING)
-        )
+        left_a_ruined_device = activity == Phase.LEAVING and not shift.dismissed
+        return not (shift.spoilt or activity == Phase.PROBING or left_a_ruined_device)
 
     def _judge(self, lane: _Lane, shift: _Shift, attempt: Reports, *, failed: bool) -> bool:
         """Take the attempt at the head of the queue. True if its worker is to retire."""
         index = self._next_of(shift)
-        lane.false_starts = 0
+        now = time.monotonic()
+        if not shift.ran:  # a fresh worker also builds the fixtures again, and is slow on its first test
+            calling = sum(report.duration for report in attempt if report.when == "call")
+            self._start_seconds = max(0.0, now - lane.last_result - calling)
+        lane.false_starts, lane.last_result = 0, now
         shift.ran.append(index)
         if not failed and self._repeat == 1 and index not in self._histories:
             self._log(attempt)
             return False
         history = self._histories.setdefault(index, _History())
-        history.attempts.append(attempt)
-        case = case_of(attempt) if attempt else None
-        retire = retry = False
-        notes = []
-        if case and case.outcome in FAILING and not case.known:
-            is_first = history.before is None
-            if is_first:
-                history.before = islice(shift.ran, len(shift.ran) - 1)
-            retire = (bool(self._retries) and not is_first) or self._can_afford(case.duration)
-            wanted = len(history.attempts) <= self._retries and case.outcome is not Outcome.FLAKY
-            retry = wanted and retire
-            notes = [_NOT_RETRIED] * (wanted and not retire)
-        if retry:
+        history.count += 1
+        retire = wants_retry = False
+        if attempt:
+            case = case_of(attempt)
+            history.attempts.append(Tried(attempt, case))
+            if case.outcome in FAILING and not case.known:
+                is_retry = self._retries > 0 and history.before is not None
+                if history.before is None:
+                    history.before = islice(shift.ran, len(shift.ran) - 1)
+                retire = is_retry or self._can_afford(case.duration)
+                wants_retry = history.count <= self._retries and case.outcome is not Outcome.FLAKY
+        if wants_retry and retire:
             lane.retry = index
-        elif len(history.attempts) >= self._repeat:
-            self._finish(index, notes=notes)
+        elif history.count >= self._repeat:
+            self._finish(index, notes=[_NOT_RETRIED] if wants_retry else [])
         return retire
 
     def _can_afford(self, seconds: float) -> bool:
@@ -271,10 +272,9 @@ class Supervisor:
 
     def _finish(self, index: int, *, notes: Sequence[str] = (), cut_short: bool = False) -> None:
         history = self._histories.pop(index)
-        attempts = [attempt for attempt in history.attempts if attempt]
-        if attempts and (not cut_short or history.before is not None):
+        if history.attempts and (not cut_short or history.before is not None):
             before = (self._keys[other].id for other in history.before or () if other != index)
-            self._log(settle(attempts, before, notes))
+            self._log(settle(history.attempts, before, notes))
 
     def _log_unfinished(self, shift: _Shift) -> None:
         if any(report.failed for report in shift.reports):
@@ -290,6 +290,6 @@ class Supervisor:
         for report in reports:
             hook.pytest_runtest_logreport(report=report)
         hook.pytest_runtest_logfinish(nodeid=first.nodeid, location=first.location)
-        # They are two thirds of the memory, and pytest searches them all for each failure's output.
+        # Passed setups and teardowns are two thirds of the memory, and pytest searches all for each failure.
         while self._unshown and not any("teardown" in title for title, _ in self._unshown[-1].sections):
             self._unshown.pop()

@@ -72,8 +72,10 @@ class Worker:
         for kind, *arguments in self._channel.receive():
             if kind == "run":
                 self._queue.extend(arguments)
-            self._awaiting_verdict &= kind != "go on"
-            self._stopped |= kind == "stop"
+            elif kind == "go on":
+                self._awaiting_verdict = False
+            elif kind == "stop":
+                self._stopped = True
         self._stopped |= self._channel.ended
 
     def _run_one(self, index: int, item: pytest.Item | None, nextitem: pytest.Item | None) -> bool:
@@ -106,12 +108,9 @@ class Worker:
             watch_examples(item)
         if STACK_SIGNAL is None:
             self._box.record_stack_after(self._orders.timeout)
-        if self._orders.repeats:
-            pytest_private.run_repeatably(
-                item, pytest_private.stand_in(item) if nextitem is item else nextitem
-            )
-        else:
-            self._config.hook.pytest_runtest_protocol(item=item, nextitem=nextitem)
+        if nextitem is item:
+            nextitem = pytest_private.stand_in(item)
+        pytest_private.run_repeatably(item, nextitem)  # which also lets go of the test's captured output
 
     def _is_healthy(self, item: pytest.Item) -> bool:
         while self._awaiting_verdict and not self._stopped:
