@@ -52,13 +52,20 @@ def selected_by(test_id: str) -> tuple[str, ...]:
 
 def spellings(key: CaseKey) -> tuple[str, ...]:
     """What a pattern may match: first the node id, and last the id without device, dtype and check."""
-    bare = bare_id(*key)
-    if bare == key.id:
-        return (bare,)
     if key.id.endswith("]"):
-        return key.id, bare
+        bare = bare_id(*key)
+        return (bare,) if bare == key.id else (key.id, bare)
+    stem = key.id.removesuffix(f"_{key.dtype}") if key.dtype else key.id
+    return key.id, *_generated_spellings(stem, key.device)
+
+
+@lru_cache(maxsize=1024)  # a test's cases are neighbours
+def _generated_spellings(stem: str, device: str | None) -> tuple[str, ...]:
+    bare = bare_id(stem, device, None, None)
+    if bare == stem:
+        return ()
     # PyTorch's own lists name a generated test by its device's class: TestFooCUDA::test_bar.
-    return key.id, key.id[: key.id.rindex("::")] + bare[bare.rindex("::") :], bare
+    return stem[: stem.rindex("::")] + bare[bare.rindex("::") :], bare
 
 
 class PatternIndex(Generic[T]):
