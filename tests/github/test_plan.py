@@ -55,6 +55,12 @@ def test_markdown_and_text_list_triggered_and_skipped_jobs(plan):
     assert plan().stdout.splitlines()[2].split() == ["cuda", "skipped", "ciflow/cuda,", "ciflow/all"]
 
 
+def test_a_pipe_gets_utf_8_whatever_the_code_page(project):
+    project.write("pyproject.toml", '[tool.everydevice.jobs.cpu]\nlabels = ["ciflow/漢"]\n')
+    done = project.cli("plan", "--all", env={"PYTHONIOENCODING": "cp1252"})
+    assert (done.returncode, done.stdout.split()) == (0, ["cpu", "triggered", "ciflow/漢"])
+
+
 def test_labels_come_from_the_event_even_in_a_subfolder(plan, project):
     event = {"pull_request": {"labels": [{"name": "ciflow/rocm"}, {"name": "needs review"}]}}
     env = {"GITHUB_EVENT_PATH": str(project.write("sub/event.json", "\ufeff" + json.dumps(event)))}

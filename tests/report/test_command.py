@@ -187,8 +187,8 @@ def test_output_goes_to_a_new_folder_or_to_any_terminal(project):
     assert (done.returncode, done.output) == (1, "")
     assert (project.root / "new folder/out.txt").read_text("utf-8") == project.cli("report", "r.jsonl").stdout
     narrow = {"PYTHONIOENCODING": "cp1252"}
-    assert "\\u6f22" in project.cli("report", "r.jsonl", env=narrow).stdout
-    assert "é漢" in project.cli("report", "r.jsonl", "--format", "markdown", env=narrow).stdout
+    for output_format in ("text", "markdown"):
+        assert "é漢" in project.cli("report", "r.jsonl", "--format", output_format, env=narrow).stdout
 
 
 @pytest.mark.parametrize(

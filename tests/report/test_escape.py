@@ -7,6 +7,8 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from everydevice.report import escape
+from everydevice.report.blocks import Code, Table
+from everydevice.report.markdown import lay_out_markdown
 
 PIECES = [
     *"`|\\*_<>[]()!#@:~$&-+=.1a \n\r\t\x1b\x9b\u202e\xa0",
@@ -42,7 +44,7 @@ def test_terminal_text_has_no_control_or_command(text):
 def test_markdown_reads_back_as_the_same_text(text):
     due = escape.terminal_line(text).strip()
     [prose] = inline_parts(escape.markdown_text(text)) or [[]]
-    *_, cell, last = inline_parts(f"| a | b |\n|-|-|\n| {escape.markdown_cell(text, code=True)} | end |")
+    *_, cell, last = inline_parts(lay_out_markdown([Table([["a", "b"], [Code(text), "end"]])]))
     for parts in (prose, cell):
         assert {part.type for part in parts} <= {"text", "code_inline"}
         assert "".join(part.content for part in parts) == due

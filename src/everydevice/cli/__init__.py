@@ -1,5 +1,7 @@
 """The `everydevice` command. Each subcommand is a module here, imported only when it runs."""
 
+import io
+import sys
 from importlib import import_module
 from typing import Any
 
@@ -59,3 +61,6 @@ def main() -> None:
 
     Exit status: 0 all is well, 1 findings or failures, 2 bad usage or input.
     """
+    # On Windows a pipe or a file would get the local code page, which cannot hold every test's name.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding=None if sys.stdout.isatty() else "utf-8", errors="backslashreplace")

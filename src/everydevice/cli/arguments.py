@@ -17,6 +17,14 @@ _Command = TypeVar("_Command", bound=Callable[..., Any])
 PATH = click.Path(path_type=Path, readable=False)  # whoever opens it says what is wrong with it
 
 files_argument = click.argument("files", metavar="FILE...", nargs=-1, required=True, type=PATH)
+event_option = click.option(
+    "--event",
+    metavar="FILE",
+    type=PATH,
+    envvar="GITHUB_EVENT_PATH",
+    show_envvar=True,
+    help="The Actions event.",
+)
 history_option = click.option(
     "--history", metavar="DIR", type=PATH, help="The history folder (default: the `history` setting)."
 )

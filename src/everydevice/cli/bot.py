@@ -7,8 +7,7 @@ from typing import Literal
 import click
 import msgspec
 
-from everydevice.cli.arguments import echo_json, format_option, project
-from everydevice.cli.event import event_option
+from everydevice.cli.arguments import echo_json, event_option, format_option, project
 from everydevice.errors import UsageError
 from everydevice.github.actions import read_event, redact
 from everydevice.model.jobs import read_jobs

@@ -5,8 +5,7 @@ from pathlib import Path
 
 import click
 
-from everydevice.cli.arguments import PATH, echo_json, format_option, history_option, project
-from everydevice.cli.event import event_option
+from everydevice.cli.arguments import PATH, echo_json, event_option, format_option, history_option, project
 from everydevice.errors import UsageError
 from everydevice.github.actions import annotation, read_event
 from everydevice.report.escape import terminal_line

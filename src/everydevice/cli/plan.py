@@ -6,8 +6,7 @@ from pathlib import Path
 import click
 import msgspec
 
-from everydevice.cli.arguments import format_option, project
-from everydevice.cli.event import event_option
+from everydevice.cli.arguments import event_option, format_option, project
 from everydevice.errors import UsageError
 from everydevice.github.actions import read_event
 from everydevice.github.plan import known_labels, make_plan, plan_markdown, plan_text

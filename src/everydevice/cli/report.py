@@ -10,9 +10,8 @@ from everydevice.cli.arguments import PATH, files_argument, format_option, pause
 from everydevice.errors import UsageError
 from everydevice.model.cases import Results
 from everydevice.report.document import render_json
-from everydevice.report.markdown import render_markdown
+from everydevice.report.outline import render_markdown, render_text
 from everydevice.report.summary import Report
-from everydevice.report.text import render_text
 from everydevice.results.load import load_results
 
 
@@ -81,7 +80,7 @@ def show(
     if output and str(output) != "-":
         _write(output, click.unstyle(text) if output_format == "text" else text)
     else:
-        _print(text, for_people=output_format == "text")
+        click.echo(text if output_format == "text" else text.encode(), nl=False)
 
 
 def _load(paths: Sequence[Path], output: Path | None) -> list[Results]:
@@ -93,11 +92,11 @@ def _load(paths: Sequence[Path], output: Path | None) -> list[Results]:
 
 
 def _page(report: Report, history: Path | None, commits: int) -> str:
-    from everydevice.report.page import render_html  # Jinja is slow to import, and DuckDB slower
+    from everydevice.report.page import render_html  # only the page needs hashlib and MarkupSafe
 
     if history is None:
         return render_html(report)
-    from everydevice.report.timeline import timeline_of
+    from everydevice.report.timeline import timeline_of  # DuckDB is slow to import
 
     root, settings = project()
     return render_html(report, timeline_of(report, history, root, settings.trunk, commits))
@@ -109,11 +108,3 @@ def _write(path: Path, text: str) -> None:
         path.write_bytes(text.encode())
     except OSError as error:
         raise UsageError(f"{path}: cannot write the report: {error.strerror}") from None
-
-
-def _print(text: str, *, for_people: bool) -> None:
-    if for_people:
-        encoding = sys.stdout.encoding
-        click.echo(text.encode(encoding, "backslashreplace").decode(encoding), nl=False)
-    else:
-        click.echo(text.encode(), nl=False)

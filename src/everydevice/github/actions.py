@@ -5,10 +5,9 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
-import msgspec
-
 from everydevice.errors import UsageError
 from everydevice.github.payloads import Event
+from everydevice.model.files import read_json
 from everydevice.report.escape import terminal_line, terminal_text
 
 _SUMMARY_BYTES = 1 << 20
@@ -47,14 +46,7 @@ def redact(text: str) -> str:
 
 def read_event(path: Path | None) -> Event:
     """The event that started the workflow. Outside Actions it is empty."""
-    if path is None:
-        return Event()
-    try:
-        return msgspec.json.decode(path.read_text(encoding="utf-8-sig"), type=Event)
-    except OSError as error:
-        raise UsageError(f"{path}: cannot read the event: {error.strerror}") from None
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-        raise UsageError(f"{path}: not a GitHub event: {error}") from None
+    return Event() if path is None else read_json(path, Event, "a GitHub event")
 
 
 def add_to_summary(render: Callable[[int], str]) -> None:
@@ -72,7 +64,8 @@ def add_to_summary(render: Callable[[int], str]) -> None:
 def annotation(level: str, message: str, **properties: str) -> str:
     """A workflow command, on one line whatever its parts hold."""
     pairs = ",".join(f"{name}={_property(value)}" for name, value in properties.items())
-    return f"::{level}{' ' * bool(pairs)}{pairs}::{_data(terminal_text(message))}"
+    command = f"{level} {pairs}" if pairs else level
+    return f"::{command}::{_data(terminal_text(message))}"
 
 
 def _data(text: str) -> str:

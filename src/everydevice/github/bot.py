@@ -74,7 +74,7 @@ def _first_denied(request: Request, lines: list[str]) -> str | None:
 def _decline(request: Request, verb: str) -> Response:
     """Each person hears this once for each command, so the bot cannot be made to flood a thread."""
     known = verb if verb in USAGE else "help"
-    who = "people with write access" + ", and the author," * (known == "retest")
+    who = "people with write access, and the author," if known == "retest" else "people with write access"
     what = "give me commands" if known == "help" else f"use `{known}`"
     reply = f"Thank you for asking. Sorry, only {who} can {what}. Please ask a maintainer."
     replace(request, marker=f"{_OWN_PREFIX}declined {request.login} {known} -->").say(reply)

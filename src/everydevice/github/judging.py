@@ -21,8 +21,7 @@ from everydevice.history.inputs import read_inputs
 from everydevice.history.verdicts import Blocker, Verdict, load_verdict
 from everydevice.model.cases import Results
 from everydevice.model.jobs import read_jobs
-
-_AWAITED = ("missing_job", "missing_shard")
+from everydevice.report.verdict import AWAITED
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -126,9 +125,9 @@ def _with_run(verdict: Verdict, run: WorkflowRun | None) -> Verdict:
     if run is None or not run.finished:
         return verdict
     # Nothing more will come, so nothing is pending.
-    blockers = [replace(b, kind="incomplete") if b.kind in _AWAITED else b for b in verdict.blockers]
+    blockers = [replace(b, kind="incomplete") if b.kind in AWAITED else b for b in verdict.blockers]
     if run.conclusion != "success" and not blockers and not verdict.failures:
         message = f"The run ended in {run.conclusion}, though no test failed. Its log says why."
         blockers.append(Blocker(kind="problem", job=Path(run.path).name, message=message))
-    notes = ["Failures from this run's earlier attempts still count."] * (run.run_attempt > 1)
+    notes = ["Failures from this run's earlier attempts still count."] if run.run_attempt > 1 else []
     return replace(verdict, blockers=blockers, pending=[], notes=verdict.notes + notes)

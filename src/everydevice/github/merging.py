@@ -5,9 +5,9 @@ from contextlib import contextmanager
 
 from everydevice.github.client import GitHubError, retried
 from everydevice.github.commands import Merge
-from everydevice.github.payloads import GitObject, Pull
+from everydevice.github.payloads import GitObject, Pull, Status
 from everydevice.github.plan import ciflow_labels
-from everydevice.github.repository import Repository
+from everydevice.github.repository import STATUS_CONTEXT, Repository
 from everydevice.github.request import Refusal, Request, short
 from everydevice.github.stamp import MARKER, Progress, Stamp, read_stamp
 from everydevice.github.waiting import polls
@@ -76,10 +76,8 @@ def _merge_when_green(request: Request, asked: Pull) -> str:
                 if error.status != _BLOCKED or all(run.finished for run in request.latest_runs(pull)):
                     raise
         if poll == 0:
-            waiting = (
-                f"Waiting for pending jobs. I will merge {short(pull.head.sha)} if it is judged mergeable."
-            )
-            request.say(waiting, for_now=True)
+            promise = f"I will merge {short(pull.head.sha)} if it is judged mergeable."
+            request.say(f"Waiting for pending jobs. {promise}", for_now=True)
     raise Refusal("Not merged: jobs were still pending when the wait ran out. Please ask again.")
 
 
@@ -147,13 +145,13 @@ def _force(request: Request, pull: Pull, reason: str) -> str:
 @contextmanager
 def _status_lifted(repository: Repository, sha: str, description: str) -> Iterator[None]:
     """Branch protection holds the bot too. The status is green only for as long as the merge takes."""
-    before = repository.status(sha)
-    restored = (before.state, before.description or "", before.target_url) if before else None
+    absent = Status(context=STATUS_CONTEXT, state="pending", description="No verdict")
+    before = repository.status(sha) or absent
     try:
         retried(lambda: repository.set_status(sha, "success", description))
         yield
     finally:
-        retried(lambda: repository.set_status(sha, *restored or ("pending", "No verdict", None)))
+        retried(lambda: repository.set_status(sha, before.state, before.description or "", before.target_url))
 
 
 def _send_merge(request: Request, pull: Pull, **details: str) -> str:

@@ -8,8 +8,9 @@ from everydevice.github import actions
 from everydevice.github.plan import Plan, plan_markdown
 from everydevice.github.stamp import State
 from everydevice.history.verdicts import Judged, Verdict
+from everydevice.report.blocks import error_text
 from everydevice.report.escape import markdown_block, shorten
-from everydevice.report.verdict import headline, verdict_markdown
+from everydevice.report.verdict import AWAITED, headline, verdict_markdown
 
 _ANNOTATIONS = 10  # errors that GitHub shows for one step
 _PLAN_ROWS = (256, 20, 0)
@@ -27,7 +28,7 @@ class VerdictNotice:
         verdict = self.verdict
         if verdict.mergeable:
             return "pending" if self.running else "success"
-        awaited = [blocker.kind in ("missing_job", "missing_shard") for blocker in verdict.blockers]
+        awaited = [blocker.kind in AWAITED for blocker in verdict.blockers]
         failed = any(judged.blame.blocks for judged in verdict.failures)
         return "pending" if awaited and all(awaited) and not failed else "failure"
 
@@ -84,7 +85,7 @@ def _annotation(judged: Judged) -> str:
     if separator and re.fullmatch(r"[\w ./-]{1,300}\.py", file):
         lines = re.findall(rf"^{re.escape(file)}:([0-9]{{1,9}}): ", judged.detail, re.MULTILINE)
         place = {"file": file} | ({"line": lines[0]} if lines else {})
-    error = ": ".join(filter(None, (judged.raises, judged.message)))
+    error = error_text(judged.raises, judged.message)
     parts = (error, judged.evidence, judged.rerun and f"Rerun: {judged.rerun}")
     message = "\n".join(shorten(part, _TEXT_LIMIT) for part in parts if part)
     title = shorten(f"{judged.blame} in {judged.job}: {judged.id}", 200)

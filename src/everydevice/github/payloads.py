@@ -105,13 +105,9 @@ class EventIssue(Struct, frozen=True):
     pull_request: dict[str, object] | None = None  # present if the issue is a pull request
 
 
-class EventHead(Struct, frozen=True):
-    sha: str
-
-
 class EventPull(Struct, frozen=True):
     number: int | None = None
-    head: EventHead | None = None
+    head: GitObject | None = None
     labels: tuple[Label, ...] = ()
 
 

@@ -6,7 +6,9 @@ from typing import Any
 
 from everydevice.errors import UsageError, unknown
 from everydevice.model.jobs import Job
-from everydevice.report.escape import markdown_cell, shorten, terminal_line
+from everydevice.report.blocks import Code, Span, Table, rest
+from everydevice.report.escape import shorten, terminal_line
+from everydevice.report.markdown import lay_out_markdown
 
 DEFAULT_LABEL = "ciflow/default"
 _PREFIX = "ciflow/"
@@ -40,9 +42,8 @@ def ciflow_labels(labels: Iterable[str]) -> list[str]:
 
 
 def known_labels(jobs: Mapping[str, Job]) -> list[str]:
-    return list(
-        dict.fromkeys([DEFAULT_LABEL, *(label for job in jobs.values() for label in _labels_of(job))])
-    )
+    declared = [label for job in jobs.values() for label in _labels_of(job)]
+    return list(dict.fromkeys([DEFAULT_LABEL, *declared]))
 
 
 def unknown_label(label: str, jobs: Mapping[str, Job]) -> UsageError:
@@ -77,12 +78,8 @@ def plan_of(jobs: Mapping[str, Job], names: Collection[str]) -> Plan:
 
 
 def plan_markdown(plan: Plan, limit: int | None = None) -> str:
-    rows = [
-        f"| {markdown_cell(name, code=True)} | {state} | {markdown_cell(labels, code=True)} |"
-        for name, state, labels in _rows(plan)
-    ]
-    rest = [f"\nand {len(rows) - limit:,} more"] if limit is not None and len(rows) > limit else []
-    return "\n".join(["| Job | State | Labels |", "| --- | --- | --- |", *rows[:limit], *rest]) + "\n"
+    rows: list[list[Span]] = [[Code(name), state, Code(labels)] for name, state, labels in _rows(plan)]
+    return lay_out_markdown([Table([["Job", "State", "Labels"], *rows[:limit]]), *rest(rows, limit, "job")])
 
 
 def plan_text(plan: Plan) -> str:
@@ -94,7 +91,11 @@ def plan_text(plan: Plan) -> str:
 def _rows(plan: Plan) -> Iterator[tuple[str, str, str]]:
     for state, jobs in (("triggered", plan.triggered), ("skipped", plan.skipped)):
         for job in jobs:
-            details = [state, *[f"{job.shards} shards"] * (job.shards > 1), *["unstable"] * job.unstable]
+            details = [state]
+            if job.shards > 1:
+                details.append(f"{job.shards} shards")
+            if job.unstable:
+                details.append("unstable")
             labels = ", ".join(_labels_of(job))
             yield shorten(job.name, _CELL_LIMIT), ", ".join(details), shorten(labels, _CELL_LIMIT)
 

@@ -12,14 +12,11 @@ _COMMENT_LIMIT = 65_536
 
 def publish(repository: Repository, target: Target, notice: Notice) -> None:
     pull = target.pull
+    labels = ciflow_labels(pull.label_names)
     stamp = Stamp(
         head=pull.head.sha,
         base_branch=pull.base.ref,
-        labels=tuple(
-            label
-            for label in ciflow_labels(pull.label_names)
-            if notice.plan is None or notice.plan.covers(label)
-        ),
+        labels=tuple(filter(notice.plan.covers, labels) if notice.plan else labels),
         progress=target.progress,
         state=notice.state,
     )

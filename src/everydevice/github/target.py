@@ -37,7 +37,9 @@ def find_target(repository: Repository, event: Event, number: int | None, run_id
         pull = _pull_of(repository, run)
     else:
         raise UsageError("the event names no pull request. Give --pr NUMBER, or --run ID.")
-    head = run.head_sha if run else named.head.sha if named and named.head else None
+    head = named.head.sha if named and named.head else None
+    if run:
+        head = run.head_sha
     if head and head != pull.head.sha:
         raise moved_on(pull)
     return Target(pull, run, head_is_known=head is not None)
@@ -84,9 +86,7 @@ def _pull_of(repository: Repository, run: WorkflowRun) -> Pull:
     pulls = []
     if run.head_repository and run.head_branch:
         owner = run.head_repository.full_name.partition("/")[0]
-        pulls = [
-            pull for pull in repository.pulls_from(owner, run.head_branch, "open") if run.belongs_to(pull)
-        ]
+        pulls = list(filter(run.belongs_to, repository.pulls_from(owner, run.head_branch, "open")))
     if not pulls:
         raise Outdated("the run's branch has no open pull request.")
     return min(pulls, key=lambda pull: pull.number)

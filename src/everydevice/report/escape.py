@@ -36,7 +36,7 @@ def markdown_code(text: str) -> str:
     if not line:
         return ""
     fence = "`" * (_longest_backticks(line) + 1)
-    padding = " " * ("`" in line)
+    padding = " " if "`" in line else ""
     return f"{fence}{padding}{line}{padding}{fence}"
 
 
@@ -44,11 +44,6 @@ def markdown_text(text: str) -> str:
     """Inline prose: as it is if it is plain words, and otherwise a code span."""
     line = terminal_line(text).strip()
     return markdown_code(line) if _MARKUP.search(line) else line
-
-
-def markdown_cell(text: str, *, code: bool = False) -> str:
-    """`markdown_text`, or with `code` a code span, for a table's cell."""
-    return (markdown_code(text) if code else markdown_text(text)).replace("|", "\\|")
 
 
 def markdown_block(text: str) -> str:

@@ -6,9 +6,20 @@ from typing import Any
 
 from everydevice.history.flakes import Flake
 from everydevice.history.quarantine import Quarantine
-from everydevice.report.escape import shorten
-from everydevice.report.outline import Block, Code, Heading, Line, Prose, Span, Strong, rest
-from everydevice.report.summary import counted
+from everydevice.report.blocks import (
+    Block,
+    Code,
+    Heading,
+    Line,
+    Span,
+    Strong,
+    after,
+    code,
+    counted,
+    error_text,
+    remark,
+    rest,
+)
 
 _STATES = MappingProxyType(
     {
@@ -23,7 +34,6 @@ _STATES = MappingProxyType(
 )
 _RELEASES = MappingProxyType({"clean": "has passed often enough", "broken": "now fails every time"})
 _LIMIT = 200
-_WIDTH = 300
 
 
 def flaky_json(
@@ -54,19 +64,19 @@ def flaky_outline(
 ) -> Iterator[Block]:
     yield Heading([counted(len(flakes), "flaky test")])
     for note in notes:
-        yield Line([Strong("Note:", "doubt"), " ", Prose(note)], 1)
+        yield remark("Note", "doubt", note)
     for flake, state in zip(flakes[:_LIMIT], plan.states, strict=False):
         low, high = flake.rate.interval
         rate = f"{flake.rate.value:.1%} (95% interval {low:.1%} to {high:.1%})"
         devices = (flake.key.device,) if flake.key.device else ()
         yield Line([Strong(rate), " ", *_test(flake.key.id, devices)], 1)
-        jobs = Code(shorten(", ".join(dict.fromkeys(lane.job for lane in flake.lanes)), _WIDTH))
+        jobs = code(", ".join(dict.fromkeys(lane.job for lane in flake.lanes)))
         shown = "newly quarantined" if applied and state == "quarantine" else _STATES[state]
         attempts = f"failed {flake.rate.fails:,} of {flake.rate.attempts:,} attempts in "
         yield Line([attempts, jobs, f"; passed {flake.clean:,} since; {shown}"], 2)
         failure = flake.failures[0]
-        error = ": ".join(filter(None, (failure.raises, failure.message.strip().partition("\n")[0])))
-        yield Line([Code(shorten(error, _WIDTH) or "(no message)")], 2)
+        error = error_text(failure.raises, failure.message).partition("\n")[0]
+        yield Line([code(error or "(no message)")], 2)
     yield from rest(flakes, _LIMIT, "test")
     if plan.releases:
         yield Heading([f"{'Released' if applied else 'To release'}: {len(plan.releases):,}"])
@@ -78,5 +88,4 @@ def flaky_outline(
 
 
 def _test(name: str, devices: Sequence[str]) -> list[Span]:
-    on: list[Span] = [" on ", Code(", ".join(devices))] if devices else []
-    return [Code(shorten(name, _WIDTH)), *on]
+    return [code(name), *after(" on ", code(", ".join(devices)))]

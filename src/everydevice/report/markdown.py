@@ -1,38 +1,11 @@
-"""The report for a pull request's comment or a job's summary."""
+"""Blocks as Markdown, for a pull request's comment or a job's summary."""
 
 from collections.abc import Iterable
 
+from everydevice.report.blocks import Block, Code, Excerpt, Heading, Line, Prose, Span, Strong, Table
 from everydevice.report.escape import markdown_block, markdown_code, markdown_text
-from everydevice.report.outline import (
-    DEFAULT_LIMIT,
-    Block,
-    Code,
-    Excerpt,
-    Heading,
-    Line,
-    Prose,
-    Span,
-    Strong,
-    Table,
-    outline,
-)
-from everydevice.report.summary import Report
 
 COMMENT_LIMIT = 65_000  # GitHub's is 65,536 characters; the rest is for whoever posts it
-
-
-def render_markdown(report: Report, *, everything: bool = False) -> str:
-    """Unless `everything` is asked for, the lists shorten until the whole fits in a comment."""
-    if everything:
-        return lay_out_markdown(outline(report, None))
-    for limit in (DEFAULT_LIMIT, DEFAULT_LIMIT // 2, 1):
-        blocks = list(outline(report, limit))
-        if len(document := lay_out_markdown(blocks)) <= COMMENT_LIMIT:
-            return document
-    while len(document) > COMMENT_LIMIT:
-        blocks.pop()
-        document = lay_out_markdown([*blocks, Line(["The rest is too long for a comment."])])
-    return document
 
 
 def lay_out_markdown(blocks: Iterable[Block]) -> str:

@@ -3,21 +3,21 @@
 import base64
 import hashlib
 from collections.abc import Iterable
-from importlib.resources import files
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import jinja2
 import msgspec
 from markupsafe import Markup
 
 from everydevice.model.cases import Case
 from everydevice.model.names import CHECKS, DEVICES, DTYPES
-from everydevice.report.changes import TITLES
-from everydevice.report.escape import json_for_display, terminal_line
+from everydevice.report.changes import TITLES, Comparison
+from everydevice.report.escape import json_for_display
 from everydevice.report.grid import MERELY_MISSING, in_order, short_dtype
-from everydevice.report.groups import SECTIONS, label_of
+from everydevice.report.groups import SECTIONS, Group, label_of
+from everydevice.report.page_header import page_header
 from everydevice.report.status import STATUSES, notes_of
-from everydevice.report.summary import UNKEPT, Report, counted, run_facts
+from everydevice.report.summary import Report
 
 if TYPE_CHECKING:
     from everydevice.report.timeline import Timeline
@@ -50,12 +50,9 @@ class _Story(msgspec.Struct, omit_defaults=True, gc=False):
 
 def render_html(report: Report, timeline: "Timeline | None" = None) -> str:
     script = "\n".join(map(_asset, _SCRIPTS))
-    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, finalize=_printable)
-    environment.filters |= {"counted": counted, "thousands": "{:,}".format}
-    return environment.from_string(_asset("page.html")).render(
-        report=report,
-        unkept=UNKEPT,
-        facts=[run_facts(results) for results in report.results],
+    return Markup(_asset("page.html")).format(
+        headline=report.headline[0],
+        header=page_header(report),
         style=Markup(_asset("page.css")),
         script=Markup(script),
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
@@ -63,13 +60,8 @@ def render_html(report: Report, timeline: "Timeline | None" = None) -> str:
     )
 
 
-def _printable(value: object) -> object:
-    """The page may go to standard output too."""
-    return terminal_line(value) if type(value) is str else value
-
-
 def _asset(name: str) -> str:
-    return (files("everydevice.report") / "assets" / name).read_text(encoding="utf-8")
+    return (Path(__file__).parent / "assets" / name).read_text(encoding="utf-8")
 
 
 def _data(report: Report, timeline: "Timeline | None") -> dict[str, Any]:
@@ -78,7 +70,6 @@ def _data(report: Report, timeline: "Timeline | None") -> dict[str, Any]:
     cases = [entry.case for entry in entries]
     texts = _Texts()
     dtype = _column([case.dtype for case in cases], DTYPES)
-    comparison = report.comparison
     return {
         "statuses": [status._asdict() for status in STATUSES],
         "id": [case.id for case in cases],
@@ -95,32 +86,36 @@ def _data(report: Report, timeline: "Timeline | None") -> dict[str, Any]:
         "story": [_story(case, texts) for case in cases],
         "sections": dict(SECTIONS),
         "merelyMissing": MERELY_MISSING,
-        "groups": [
-            (
-                g.section,
-                g.status.rank,
-                g.label,
-                g.issue,
-                [*g.members],
-                [texts[t] for t in g.members.values()],
-                [*filter(None, g.samples)],
-            )
-            for g in report.groups
-        ],
+        "groups": [_group(group, texts) for group in report.groups],
         "texts": list(texts),
         "sources": [results.source for results in report.results],
-        "comparison": comparison
-        and {
-            "titles": dict(TITLES),
-            "sources": comparison.sources,
-            "problems": comparison.problems,
-            "unchanged": comparison.unchanged,
-            "changes": [
-                (kind, node_id, job, before and before.rank, after and after.rank, position)
-                for kind, node_id, job, before, after, position in comparison.changes
-            ],
-        },
+        "comparison": report.comparison and _comparison(report.comparison),
         "history": timeline,
+    }
+
+
+def _group(group: Group, texts: _Texts) -> dict[str, Any]:
+    return {
+        "section": group.section,
+        "rank": group.status.rank,
+        "label": group.label,
+        "issue": group.issue,
+        "members": list(group.members),
+        "texts": [texts[text] for text in group.members.values()],
+        "samples": [sample for sample in group.samples if sample],
+    }
+
+
+def _comparison(comparison: Comparison) -> dict[str, Any]:
+    return {
+        "titles": dict(TITLES),
+        "sources": comparison.sources,
+        "problems": comparison.problems,
+        "unchanged": comparison.unchanged,
+        "changes": [
+            (kind, node_id, job, before and before.rank, after and after.rank, position)
+            for kind, node_id, job, before, after, position in comparison.changes
+        ],
     }
 
 

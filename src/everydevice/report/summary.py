@@ -7,6 +7,7 @@ from functools import cached_property
 
 from everydevice.model.cases import Kind, Outcome, Results, unjudged_suites
 from everydevice.model.ids import bare_id
+from everydevice.report.blocks import counted
 from everydevice.report.changes import Comparison, compare
 from everydevice.report.escape import shorten
 from everydevice.report.grid import Entry, Grid, grids_of
@@ -74,7 +75,9 @@ class Report:
     @cached_property
     def warnings(self) -> list[str]:
         commits = sorted({results.run.commit[:12] for results in self.results if results.run.commit})
-        warnings = [f"The files come from different commits: {', '.join(commits)}."] * (len(commits) > 1)
+        warnings = []
+        if len(commits) > 1:
+            warnings.append(f"The files come from different commits: {', '.join(commits)}.")
         if self.lone_shard and any(results.run.selection.shard for results in self.results):
             warnings.append("This is part of a sharded run, and says nothing of the other shards.")
         return warnings
@@ -107,16 +110,8 @@ class Report:
     def comparison(self) -> Comparison | None:
         if not self.earlier:
             return None
-        return compare(
-            self.earlier,
-            self.results,
-            self.entries,
-            list(_gaps(self.earlier, all_shards=not self.lone_shard)),
-        )
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+        gaps = list(_gaps(self.earlier, all_shards=not self.lone_shard))
+        return compare(self.earlier, self.results, self.entries, gaps)
 
 
 def run_facts(results: Results) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""The report for a terminal or a CI log."""
+"""Blocks as text, for a terminal or a CI log."""
 
 from collections.abc import Iterable, Iterator
 from itertools import pairwise
@@ -6,39 +6,23 @@ from types import MappingProxyType
 
 import click
 
+from everydevice.report.blocks import Block, Excerpt, Heading, Line, Span, Strong, Table
 from everydevice.report.escape import terminal_line, terminal_text
-from everydevice.report.outline import (
-    DEFAULT_LIMIT,
-    Block,
-    Excerpt,
-    Heading,
-    Line,
-    Span,
-    Strong,
-    Table,
-    outline,
-    result,
-)
-from everydevice.report.summary import Report
 
 _COLOURS = MappingProxyType({"bad": "red", "doubt": "yellow", "known": "magenta", "good": "green"})
 _WIDEST_PADDING = 70  # one long name should not push every row's cells off the screen
 
 
-def render_text(report: Report, *, everything: bool = False) -> str:
-    """Text with colours, which `click.echo` drops unless it writes to a terminal."""
-    # A terminal shows the end, so the result is said there again.
-    return lay_out_text([*outline(report, None if everything else DEFAULT_LIMIT), *result(report)])
-
-
 def lay_out_text(blocks: Iterable[Block]) -> str:
+    """Text with colours, which `click.echo` drops unless it writes to a terminal."""
     lines: list[str] = []
     for before, block in pairwise([None, *blocks]):
         match block:
             case Heading(spans):
                 lines += ["", click.style("".join(map(_styled, spans)), bold=True)]
             case Line(spans, depth):
-                lines += [""] * (not depth and isinstance(before, Line) and before.depth > 0)
+                if not depth and isinstance(before, Line) and before.depth:  # a list has ended
+                    lines.append("")
                 lines.append("  " * depth + "".join(map(_styled, spans)))
             case Excerpt(text):
                 lines += [f"  | {line}".rstrip() for line in terminal_text(text).split("\n")]

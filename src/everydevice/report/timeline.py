@@ -10,10 +10,11 @@ from everydevice.history.overview import overview
 from everydevice.history.parquet import Sightings
 from everydevice.history.runs import Header, Result
 from everydevice.model.cases import FAILING, Outcome
+from everydevice.report.blocks import WIDTH, counted
 from everydevice.report.escape import shorten
 from everydevice.report.groups import label_of
 from everydevice.report.status import FAILED, NOT_RUN, Status, status_from
-from everydevice.report.summary import Report, counted
+from everydevice.report.summary import Report
 from everydevice.results.shards import missing_shards
 
 FOLLOWED = 2_000  # tests of the reported run, beside those that failed in the history
@@ -93,7 +94,7 @@ def _cell(commit: int, job: int, headers: list[Header]) -> Cell:
     counts = sum((Counter(header.counts) for header in headers), Counter[Outcome]())  # drops zeros
     red = sum(header.red for header in headers)
     whole = counts and all(h.complete for h in headers) and not missing_shards(h.run for h in headers)
-    problems = [shorten(problem, 300) for header in headers for problem in header.problems]
+    problems = [shorten(problem, WIDTH) for header in headers for problem in header.problems]
     if red > counts[Outcome.NOT_RUN] or problems:
         status = FAILED
     elif not whole:
@@ -120,4 +121,4 @@ def _message(result: Result, *, in_full: bool) -> str:
     if result.outcome not in FAILING or not result.failures:
         return ""
     first = result.failures[0]
-    return f"{label_of(first)}\n{shorten(first.message, 300)}" if in_full else label_of(first)
+    return f"{label_of(first)}\n{shorten(first.message, WIDTH)}" if in_full else label_of(first)

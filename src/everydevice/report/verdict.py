@@ -6,11 +6,27 @@ from collections.abc import Iterator, Sequence
 from itertools import cycle
 from types import MappingProxyType
 
-from everydevice.history.verdicts import Blame, Change, Coverage, Judged, Verdict
+from everydevice.history.verdicts import AddedEntry, Blame, Change, Coverage, JobSummary, Judged, Verdict
+from everydevice.report.blocks import (
+    WIDTH,
+    Block,
+    Code,
+    Heading,
+    Line,
+    Prose,
+    Span,
+    Strong,
+    after,
+    code,
+    counted,
+    error_text,
+    excerpt,
+    prose,
+    remark,
+    rest,
+)
 from everydevice.report.escape import shorten
 from everydevice.report.markdown import COMMENT_LIMIT, lay_out_markdown
-from everydevice.report.outline import Block, Code, Excerpt, Heading, Line, Prose, Span, Strong, rest
-from everydevice.report.summary import counted
 from everydevice.report.text import lay_out_text
 
 _TITLES = MappingProxyType(
@@ -23,8 +39,7 @@ _TITLES = MappingProxyType(
     }
 )
 _LIST_LIMITS = (200, 100, 50, 20, 10, 5, 2, 1, 0)
-_WIDTH = 300
-_MESSAGE_LINES = 6
+AWAITED = ("missing_job", "missing_shard")  # the kinds of blocker that time may mend
 
 
 def verdict_text(verdict: Verdict) -> str:
@@ -75,14 +90,15 @@ def _blocking(verdict: Verdict, limit: int) -> Iterator[Block]:
         head: list[Span] = [Code(verdict.head[:10]), " against"] if verdict.head else ["Against"]
         yield Line([*head, " the base ", Code(verdict.base[:10])])
     for note in verdict.notes[: limit + 1]:
-        yield Line([Strong("Note:", "doubt"), " ", Prose(shorten(note, 2 * _WIDTH))], 1)
+        yield remark("Note", "doubt", note)
+    yield from rest(verdict.notes, limit + 1, "note")
     for blame in (blame for blame in Blame if blame.blocks):
         yield from _failures(verdict, blame, limit)
     if verdict.blockers:
         yield Heading(["Missing evidence"])
         for blocker in verdict.blockers[:limit]:
-            pending = " (pending)" * (blocker.kind in ("missing_job", "missing_shard"))
-            yield Line([_name(blocker.job), f"{pending}: ", Prose(shorten(blocker.message, 2 * _WIDTH))], 1)
+            pending = " (pending)" if blocker.kind in AWAITED else ""
+            yield Line([code(blocker.job), f"{pending}: ", Prose(shorten(blocker.message, 2 * WIDTH))], 1)
         yield from rest(verdict.blockers, limit, "gap")
 
 
@@ -100,22 +116,20 @@ def _failures(verdict: Verdict, blame: Blame, limit: int) -> Iterator[Block]:
 
 
 def _failure(judged: Judged) -> Iterator[Block]:
-    unsaid = judged.device if (judged.device or "") not in judged.id.partition("[")[2] else None
-    device: list[Span] = [" on ", _name(unsaid)] if unsaid else []
-    test: list[Span] = [_name(judged.id), *device, " in ", _name(judged.job)]
-    lines = shorten(": ".join(filter(None, (judged.raises, judged.message.strip()))), 2 * _WIDTH).split("\n")
-    evidence = _sentence(shorten(judged.evidence, _WIDTH))
+    device = judged.device or ""
+    on_device = [] if device in judged.id.partition("[")[2] else after(" on ", code(device))
+    test: list[Span] = [code(judged.id), *on_device, " in ", code(judged.job)]
+    error = error_text(judged.raises, judged.message)
+    evidence = _sentence(shorten(judged.evidence, WIDTH))
     if not judged.blame.blocks:
-        yield Line([*test, ": " * bool(lines[0]), _name(lines[0])], 1)
+        yield Line([*test, *after(": ", code(error.partition("\n")[0]))], 1)
         yield Line(evidence, 2)
         return
     yield Line(test)
-    yield Excerpt(
-        "\n".join(lines[:_MESSAGE_LINES] + ["..."] * (len(lines) > _MESSAGE_LINES)) or "(no message)"
-    )
+    yield excerpt(error)
     yield Line(evidence, 1)
     if judged.rerun:
-        yield Line(["Rerun: ", Code(shorten(judged.rerun, 5 * _WIDTH))], 1)
+        yield Line(["Rerun: ", Code(shorten(judged.rerun, 5 * WIDTH))], 1)
 
 
 def _sentence(text: str) -> list[Span]:
@@ -132,38 +146,43 @@ def _context(verdict: Verdict, limit: int) -> Iterator[Block]:
     yield from _changes("Newly known to fail", verdict.newly_known, limit)
     if verdict.ledger_added:
         yield Heading([f"Ledger entries added: {len(verdict.ledger_added):,}"])
-        for entry in verdict.ledger_added[:limit]:
-            more = f" and {len(entry.tests) - 3:,} more" * (len(entry.tests) > 3)
-            devices: list[Span] = [" on ", _name(", ".join(entry.devices))] if entry.devices else []
-            expect: list[Span] = [
-                ", expect = ",
-                _name(entry.expect),
-                ": ",
-                Prose(shorten(entry.reason, _WIDTH)),
-            ]
-            yield Line([_name(", ".join(entry.tests[:3])), more, *devices, *expect], 1)
+        yield from map(_entry, verdict.ledger_added[:limit])
         yield from rest(verdict.ledger_added, limit, "item")
     if verdict.coverage:
         yield from _coverage(verdict.coverage, limit)
     if verdict.jobs:
         yield Heading(["Jobs"])
-    for job in verdict.jobs[:limit]:
-        counts = (
-            ", ".join(f"{count:,} {outcome.value}" for outcome, count in job.counts.items()) or "no cases"
-        )
-        past: list[Span] = (
-            ["compared with ", Code(job.compared_with[:10])] if job.compared_with else ["no history"]
-        )
-        yield Line([_name(job.name), " (unstable)" * job.unstable, f": {counts}; ", *past], 1)
-    yield from rest(verdict.jobs, limit, "job")
+        yield from map(_job, verdict.jobs[:limit])
+        yield from rest(verdict.jobs, limit, "job")
+
+
+def _entry(entry: AddedEntry) -> Line:
+    more = f" and {len(entry.tests) - 3:,} more" if len(entry.tests) > 3 else ""
+    tests: list[Span] = [
+        code(", ".join(entry.tests[:3])),
+        more,
+        *after(" on ", code(", ".join(entry.devices))),
+    ]
+    return Line([*tests, ", expect = ", code(entry.expect), ": ", prose(entry.reason)], 1)
+
+
+def _job(job: JobSummary) -> Line:
+    counts = ", ".join(f"{count:,} {outcome.value}" for outcome, count in job.counts.items())
+    past: list[Span] = (
+        ["compared with ", Code(job.compared_with[:10])] if job.compared_with else ["no history"]
+    )
+    return Line(
+        [code(job.name), " (unstable)" if job.unstable else "", f": {counts or 'no cases'}; ", *past], 1
+    )
 
 
 def _changes(title: str, changes: Sequence[Change], limit: int) -> Iterator[Block]:
     if changes:
         yield Heading([f"{title}: {len(changes):,}"])
         for change in changes[:limit]:
-            reason: list[Span] = [": ", Prose(shorten(change.reason, _WIDTH))] if change.reason else []
-            yield Line([_name(change.id), " in ", _name(change.job), *reason], 1)
+            yield Line(
+                [code(change.id), " in ", code(change.job), *after(": ", prose(change.reason or ""))], 1
+            )
         yield from rest(changes, limit, "test")
 
 
@@ -174,12 +193,8 @@ def _coverage(coverage: Coverage, limit: int) -> Iterator[Block]:
         covered = coverage.changed_covered
         yield Line([f"Changed lines: {covered:,} of {total:,} covered ({covered / total:.1%})"])
     for name, lines in list(coverage.uncovered.items())[:limit]:
-        yield Line([_name(name), f": not covered: {shorten(', '.join(map(str, lines)), _WIDTH)}"], 1)
+        yield Line([code(name), f": not covered: {shorten(', '.join(map(str, lines)), WIDTH)}"], 1)
     yield from rest(coverage.uncovered, limit, "file")
     for name in coverage.unmeasured[:limit]:
-        yield Line([_name(name), ": changed, and not measured"], 1)
+        yield Line([code(name), ": changed, and not measured"], 1)
     yield from rest(coverage.unmeasured, limit, "file")
-
-
-def _name(text: str) -> Code:
-    return Code(shorten(text, _WIDTH))

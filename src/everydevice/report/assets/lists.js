@@ -1,17 +1,7 @@
 // Cases as lists: by cause, by reason, by note, by how they changed, and all of them.
 
-const groups = data.groups.map(([section, rank, label, issue, members, texts, samples]) => ({
-  section,
-  rank,
-  label,
-  issue,
-  members,
-  texts,
-  samples,
-}));
-
 function matchingGroups(section, { matches }) {
-  return groups
+  return data.groups
     .filter((group) => group.section === section)
     .map((group) => ({
       ...group,

@@ -4,7 +4,7 @@ const STATE_KEYS = ["view", "q", "status", "order", ...FACETS];
 const form = $("filters");
 
 function sectionsTab(name, title, sections) {
-  const members = groups
+  const members = data.groups
     .filter((group) => sections.includes(group.section))
     .flatMap((group) => group.members);
   const cases = [...new Set(members)];
