@@ -207,6 +207,8 @@ def test_a_hoisted_operator_gives_way_to_its_internals(tree_of):
     [
         ({"absent": "aten::copy"}, "Did you mean 'aten::copy_'"),
         ({"absent": "clone", "drop": "aten::clone"}, "drop= removes 'clone'"),
+        ({"absent": "clone", "drop": "aten::clo*"}, "drop= removes 'clone'"),
+        ({"absent": "aten::clon*", "drop": "clone"}, "drop= removes"),
         ({"at_most": {"aten::clone": 0}, "hoist": "clo*"}, "hoist= removes"),
         ({"at_most": {(): 0}}, "names nothing"),
     ],
@@ -225,5 +227,8 @@ def test_what_may_have_checked_nothing_is_noted():
     with op_tree(absent="*cpoy*"):
         pass
     assert "recorded nothing" in notes[0] and "'*cpoy*' matches no operator" in notes[1]
+    with pytest.raises(KeyError), op_tree(absent="ones"):
+        raise KeyError(torch.ones(3))
+    assert "were not checked" in notes[2]
     with pytest.raises(UsageError, match="needs its parentheses"), op_tree:
         pass

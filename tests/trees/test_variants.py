@@ -4,6 +4,7 @@ from hypothesis import strategies as st
 
 from everydevice import UsageError
 from everydevice.trees import snapshots
+from everydevice.trees.accept import Store
 from everydevice.trees.snapshots import Snapshot, Variant
 from everydevice.trees.variants import plan
 
@@ -90,6 +91,19 @@ def test_a_snapshot_reads_the_same_as_windows_saves_it(tmp_path, variant):
     snapshots.write(path, snapshot)
     path.write_bytes(b"\xef\xbb\xbf" + path.read_bytes().replace(b"\n", b" \r\n") + b"\r\n")
     assert (snapshots.read(path), snapshots.split_path(path)) == (snapshot, (base, variant))
+    snapshots.write(path, snapshot)
+    assert path.read_bytes().endswith(b"aten::mm\r\n")
+
+
+def test_names_that_differ_only_in_case_never_overwrite_each_other(tmp_path):
+    store, case = Store([tmp_path]), Variant("cpu")
+    (upper,), (lower,) = (store.changes(tmp_path / f"test[{name}]", {case: f"{name}\n"}) for name in "Nn")
+    upper.apply()
+    if not lower.path.exists():  # as a file system that ignores case would answer
+        lower.path.hardlink_to(upper.path)
+    with pytest.raises(UsageError, match="letter case"):
+        lower.apply()
+    assert snapshots.read(upper.path).tree == "N\n"
 
 
 @pytest.mark.parametrize(
@@ -97,5 +111,5 @@ def test_a_snapshot_reads_the_same_as_windows_saves_it(tmp_path, variant):
 )
 def test_an_unreadable_snapshot_is_refused_by_name(tmp_path, content, message):
     (tmp_path / "test.txt").write_bytes(content)
-    with pytest.raises(UsageError, match=f"test.txt: .*{message}"):
+    with pytest.raises(UsageError, match=f"test.txt.*{message}"):
         snapshots.read(tmp_path / "test.txt")

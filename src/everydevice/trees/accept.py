@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from everydevice.errors import UsageError
 from everydevice.trees import snapshots
 from everydevice.trees.snapshots import Snapshot, Variant
 from everydevice.trees.variants import Trees, plan
@@ -20,6 +21,11 @@ class Change:
     def apply(self) -> None:
         if self.snapshot is None:
             self.path.unlink()
+        elif self.verb == "wrote" and self.path.exists():
+            raise UsageError(
+                "another test's snapshot has this name but for letter case, which this file system ignores. "
+                "Rename one of the two tests, or give them other ids."
+            )
         else:
             snapshots.write(self.path, self.snapshot)
 
@@ -37,15 +43,12 @@ class Store:
     def changes(self, base: Path, seen: Trees) -> list[Change]:
         old = self._read(base)
         new = plan(old, seen)
-        return [
-            Change(
-                snapshots.path_of(base, name),
-                new.get(name),
-                "wrote" if name not in old else "updated" if name in new else "removed",
-            )
-            for name in sorted(old | new, key=str)
-            if old.get(name) != new.get(name)
-        ]
+        changes = []
+        for name in sorted(old | new, key=str):
+            if old.get(name) != new.get(name):
+                verb = "wrote" if name not in old else "updated" if name in new else "removed"
+                changes.append(Change(snapshots.path_of(base, name), new.get(name), verb))
+        return changes
 
     def unused(self, seen: Mapping[Path, Trees], unfinished: Iterable[Path]) -> Iterator[Path]:
         """After a run of whole files. `unfinished` holds the bases of tests that did not always pass."""

@@ -52,6 +52,8 @@ class Block:
         self._ended = True
         if kind is None:
             self._on_exit(self, self._recording)
+        else:  # the test may catch it, and pass
+            self._note("op_tree: a block ended in an exception, so its limits and snapshot were not checked")
 
     def __str__(self) -> str:
         return render(self._tree(self._shown))
@@ -62,8 +64,6 @@ class Block:
 
     def assert_absent(self, *patterns: object) -> None:
         __tracebackhide__ = True
-        if not Patterns(patterns):
-            raise UsageError("op_tree: assert_absent names nothing")
         self.assert_at_most(dict.fromkeys(Patterns(patterns).texts, 0))
 
     def assert_at_most(self, pattern: object, count: int | None = None) -> None:

@@ -11,6 +11,7 @@ from everydevice.trees.patterns import Patterns
 from everydevice.trees.torch_private import Event, Sort
 
 _ENGINE = "autograd::engine::evaluate_function"
+_CPP_NODE = "torch::autograd::"
 _TORCHS_BACKWARD = re.compile(r"\w+Backward\w*\d+|torch::autograd::\w+")
 _OPERATOR = re.compile(r"\w+::\w+")
 
@@ -71,10 +72,7 @@ class _Builder:
         else:
             closed = sort is Sort.BACKWARD and _TORCHS_BACKWARD.fullmatch(name) is not None
         if not closed or sort is Sort.BACKWARD:
-            is_cpp = name.startswith("torch::autograd::")
-            name = (
-                self._cpp_name(name).removeprefix("torch::autograd::") if is_cpp else self._scope_name(name)
-            )
+            name = self._tidied(name)
         shapes = ""
         if self._detail.shapes and sort is not Sort.SCOPE:
             shapes = f"({', '.join(map(str, torch_private.input_shapes(event)))})"
@@ -82,9 +80,14 @@ class _Builder:
             return Node(name, shapes, self.nodes(event.children))
         return Node(name, shapes, self.nodes(event.children, hidden=True) if self._has_effects else ())
 
+    def _tidied(self, name: str) -> str:
+        if name.startswith(_CPP_NODE):
+            return self._cpp_name(name).removeprefix(_CPP_NODE)
+        return self._scope_name(name)
+
     def _engine_step(self, event: Event) -> Iterator[tuple[Node, Event]]:
         """Around a backward node the engine sums gradients, in place or not as reference counts allow."""
-        opened = self._opens(self._cpp_name(event.name.partition(": ")[2]).removeprefix("torch::autograd::"))
+        opened = self._opens(self._tidied(event.name.partition(": ")[2]))
         for child in event.children:
             yield from self._shown([child], hidden=not opened and child.name.startswith("aten::"))
 

@@ -14,15 +14,18 @@ def tree_diff(expected: str, actual: str) -> list[str]:
     alike = next((n for n, (a, b) in enumerate(zip_longest(old, new)) if a != b), 0)
     start = max(alike - _CONTEXT, 0)
     end = start + _COMPARED
-    matcher = SequenceMatcher(None, old[start:end], new[start:end], autojunk=False)
+    before, now = old[start:end], new[start:end]
+    matcher = SequenceMatcher(None, before, now, autojunk=False)
     lines = []
     for group in matcher.get_grouped_opcodes(_CONTEXT):
         if first := start + group[0][1]:
             lines.append(" ".join(["...", *_enclosing(old, first)]))
         for tag, old_from, old_to, new_from, new_to in group:
-            lines += [f"{' ' if tag == 'equal' else '-'} {s}" for s in old[start + old_from : start + old_to]]
-            if tag != "equal":
-                lines += [f"+ {line}" for line in new[start + new_from : start + new_to]]
+            if tag == "equal":
+                lines += [f"  {line}" for line in before[old_from:old_to]]
+            else:
+                lines += [f"- {line}" for line in before[old_from:old_to]]
+                lines += [f"+ {line}" for line in now[new_from:new_to]]
     if len(lines) > _SHOWN or old[end:] != new[end:]:
         lines[_SHOWN:] = [f"... and more: the snapshot has {len(old)} lines, and this tree {len(new)}"]
     return lines

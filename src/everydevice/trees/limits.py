@@ -24,8 +24,9 @@ def calls(nodes: Sequence[Node], patterns: Patterns, note: Callable[[str], None]
 
 def check_kept(patterns: Patterns, **edits: Patterns) -> None:
     for keyword, removed in edits.items():
-        for text in patterns.texts:
-            if removed.match(text) or (f"aten::{text}" in removed.texts):
+        for text in patterns.texts if removed else ():
+            named = list(filter(Patterns(text).match, torch_private.known_names()))
+            if removed.match(text) or (named and all(map(removed.match, named))):
                 raise UsageError(f"op_tree: {keyword}= removes {text!r}, so a limit on it could never fail")
 
 
@@ -36,7 +37,8 @@ def excess(found: Sequence[tuple[str, ...]], patterns: Patterns, limit: object) 
     if len(found) <= limit:
         return None
     allowed = f"at most {limit} allowed" if limit else "but must be absent"
-    lines = [f"{patterns} was called {len(found)} time{'s' * (len(found) > 1)}, {allowed}:"]
+    times = "1 time" if len(found) == 1 else f"{len(found)} times"
+    lines = [f"{patterns} was called {times}, {allowed}:"]
     lines += [f"  {n} x {' > '.join(path)}" for path, n in Counter(found).most_common(_PLACES_SHOWN)]
     return "\n".join(lines)
 
@@ -52,7 +54,7 @@ def _check_exists(text: str, pattern: Patterns, note: Callable[[str], None]) -> 
     if "*" in text and "::" not in text:  # it may be meant for a scope, frame or kernel, which have any name
         note(f"op_tree: {text!r} matches no operator, so it limits only scopes, frames and kernels")
         return
-    guess = nearest(text.removeprefix("aten::"), (name.removeprefix("aten::") for name in known))
+    guess = nearest(name, (each.removeprefix("aten::") for each in known))
     hint = f" Did you mean {guess if guess in known else f'aten::{guess}'!r}?" if guess else ""
     raise UsageError(
         f"op_tree: no operator or backward node is called {text!r}, so it could never be found.{hint}"

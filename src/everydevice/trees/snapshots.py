@@ -6,7 +6,8 @@ from hashlib import blake2b
 from pathlib import Path
 from typing import NamedTuple
 
-from everydevice.errors import UsageError
+from everydevice.errors import refuse_newer
+from everydevice.model.files import decoded, read_bytes
 from everydevice.model.names import DTYPES
 
 FOLDER = "__op_trees__"
@@ -51,7 +52,7 @@ def folder_of(test_file: Path) -> Path:
 
 def stem_of(test: str, block: str = "") -> str:
     """A name that every file system allows, and that differs for different tests."""
-    whole = test.replace("::", ".") + f".{block}" * bool(block)
+    whole = test.replace("::", ".") + (f".{block}" if block else "")
     safe = _UNSAFE.sub("_", whole)[:_LONGEST_STEM]
     if safe == whole:
         return safe
@@ -59,7 +60,7 @@ def stem_of(test: str, block: str = "") -> str:
 
 
 def path_of(base: Path, variant: Variant) -> Path:
-    return base.with_name(f"{base.name}{'@' * any(variant)}{variant}.txt")
+    return base.with_name(f"{base.name}@{variant}.txt" if any(variant) else f"{base.name}.txt")
 
 
 def split_path(path: Path) -> tuple[Path, Variant]:
@@ -68,18 +69,19 @@ def split_path(path: Path) -> tuple[Path, Variant]:
 
 
 def read(path: Path) -> Snapshot:
-    try:
-        lines = [line.rstrip() for line in path.read_text(encoding="utf-8-sig").split("\n") if line.strip()]
-    except (OSError, ValueError) as error:
-        raise UsageError(f"{path}: cannot be read as UTF-8 text: {error}") from None
-    header = _HEADER.match(lines[0]) if lines else None
-    if header and int(header[1]) > VERSION:
-        raise UsageError(f"{path}: is of version {header[1]}, and this everydevice reads version {VERSION}")
-    tree = "".join(f"{line}\n" for line in lines[bool(header) :])
-    return Snapshot(tree, Variant.parse(header[2] or "") if header else Variant())
+    lines = [line.rstrip() for line in decoded(read_bytes(path), path).splitlines() if line.strip()]
+    recorded_on = Variant()
+    if lines and (header := _HEADER.match(lines[0])):
+        refuse_newer(path, "op tree", int(header[1]), VERSION)
+        lines, recorded_on = lines[1:], Variant.parse(header[2] or "")
+    return Snapshot("".join(f"{line}\n" for line in lines), recorded_on)
 
 
 def write(path: Path, snapshot: Snapshot) -> None:
-    origin = f", recorded on {snapshot.recorded_on}" * any(snapshot.recorded_on)
+    """A file that is there keeps its line endings."""
+    origin = f", recorded on {snapshot.recorded_on}" if any(snapshot.recorded_on) else ""
+    newline = "\r\n" if b"\r\n" in read_bytes(path, missing_ok=True) else "\n"
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(f"# op tree, version {VERSION}{origin}\n{snapshot.tree}", encoding="utf-8", newline="\n")
+    path.write_text(
+        f"# op tree, version {VERSION}{origin}\n{snapshot.tree}", encoding="utf-8", newline=newline
+    )
