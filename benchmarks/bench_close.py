@@ -52,6 +52,9 @@ def figures(folder):
     actual, expected = close_pair((2000, 2000), torch.float32)
     yield timed("2000 x 2000, both transposed", actual.T, expected.T, 8, 4e6)
     yield timed("2000 x 2000, one transposed", actual.T.contiguous().T, expected, None, 4e6)
+    yield timed("2000 x 1000, every 2nd column", actual[:, ::2], expected[:, ::2], None, 2e6)
+    images = (t.view(40, 25, 40, 100).permute(0, 3, 1, 2) for t in (actual, expected))
+    yield timed("4,000,000 in channels_last", *images, 8, 4e6)
     masked = torch.ones(2000, 2000, dtype=torch.bool).triu()
     yield timed(
         "2000 x 2000, half -inf", *(t.masked_fill(masked, -torch.inf) for t in (actual, expected)), None, 4e6

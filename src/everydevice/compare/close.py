@@ -23,6 +23,7 @@ _BYTE_FLOATS = frozenset(
     {torch.float8_e4m3fn, torch.float8_e4m3fnuz, torch.float8_e5m2, torch.float8_e5m2fnuz}
 )
 _NUMBERS = (float, int)
+_SEQUENCES = (list, tuple)
 
 Message = str | Callable[[str], str] | None
 
@@ -108,11 +109,7 @@ def _plainly_close(
 
 
 def _paired_items(actual: Any, expected: Any) -> list[tuple[Any, Any]]:
-    if (
-        isinstance(actual, list | tuple)
-        and isinstance(expected, list | tuple)
-        and len(actual) == len(expected)
-    ):
+    if isinstance(actual, _SEQUENCES) and isinstance(expected, _SEQUENCES) and len(actual) == len(expected):
         return list(zip(actual, expected, strict=True))
     if isinstance(actual, dict) and isinstance(expected, dict) and actual.keys() == expected.keys():
         return [(actual[key], expected[key]) for key in actual]

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -68,11 +69,7 @@ class _Tally:
 
 
 def _unravel(flat: int, shape: torch.Size) -> tuple[int, ...]:
-    index = []
-    for size in reversed(shape):
-        flat, place = divmod(flat, size)
-        index.append(place)
-    return tuple(reversed(index))
+    return tuple(map(int, np.unravel_index(flat, shape)))
 
 
 def _shown(value: complex, dtype: torch.dtype) -> str:

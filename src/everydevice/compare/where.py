@@ -1,5 +1,7 @@
 """Where the wrong elements of a tensor lie, in words. The pattern often names the bug."""
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -16,9 +18,7 @@ def describe_cluster(wrong: Tensor) -> str | None:
         return "everywhere"
     hits = [_hits(wrong, dim) for dim in range(wrong.dim())]
     limits = _limits(hits, count)
-    box = 1
-    for hit in hits:
-        box *= int(torch.count_nonzero(hit))
+    box = math.prod(int(torch.count_nonzero(hit)) for hit in hits)
     if limits and count == box:
         return f"only {limits}"
     if shape := _matrix_part(wrong, count) or _flat_run(wrong, count):

@@ -95,11 +95,11 @@ def _singles(
     if isinstance(first, int):
         values = st.integers(int(least), int(most))
     else:
-        simplest = sorted((0, *_whole(first, last)))[1]
+        first_whole, last_whole = _whole(first, last)
+        simplest = min(max(0, first_whole), last_whole)
         values = st.floats(least, most).map(lambda value: value if abs(value) >= _GRAIN else simplest)
-        allowed = [
-            s for s in specials if not (s < 0 and low is not None) and not (s > 0 and high is not None)
-        ]
+        ruled_out = [end for end, bound in ((-math.inf, low), (math.inf, high)) if bound is not None]
+        allowed = [special for special in specials if special not in ruled_out]
         values = values | st.sampled_from(allowed) if allowed else values
     return st.lists(st.tuples(_PLACES, values), max_size=4)
 

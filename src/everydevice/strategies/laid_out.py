@@ -50,7 +50,9 @@ def tensors(
     low, high = _bound("low", low, -math.inf), _bound("high", high, math.inf)
     if low is not None and high is not None and low >= high:
         raise UsageError(f"tensors(low={low}, high={high}): low must be below high, which is excluded.")
-    specials = (math.nan,) * allow_nan + (math.inf, -math.inf) * allow_infinity
+    specials: tuple[float, ...] = (math.nan,) if allow_nan else ()
+    if allow_infinity:
+        specials += (math.inf, -math.inf)
     if elements is not None and not isinstance(elements, st.SearchStrategy):
         raise UsageError(f"tensors: `elements` is a strategy such as st.integers(0, 9), not {elements!r}.")
     if elements is not None and (specials or (low, high) != (None, None)):

@@ -1,6 +1,7 @@
 """The general kernel: check devices as CUDA does, then run the CPU's kernel on the same memory."""
 
 import functools
+from itertools import product
 from typing import Any
 
 import torch
@@ -19,12 +20,10 @@ _CLOSED_COMPOSITES = ("convolution", "_convolution", "convolution_backward", "mo
 # Arguments that CUDA takes on the CPU, whatever their shape.
 _INDEXING = ("index", "_unsafe_index", "index_put", "index_put_", "_index_put_impl_", "_unsafe_index_put")
 _MAY_BE_ON_CPU = frozenset(
-    [(op, "indices") for op in _INDEXING]
-    + [
-        (op, name)
-        for op in ("_ctc_loss", "_ctc_loss_backward")
-        for name in ("input_lengths", "target_lengths")
-    ]
+    {
+        *product(_INDEXING, ["indices"]),
+        *product(["_ctc_loss", "_ctc_loss_backward"], ["input_lengths", "target_lengths"]),
+    }
 )
 
 _NUMBERS = frozenset({bool, int, float, complex})

@@ -36,9 +36,9 @@ class _DeviceGenerator(_TorchGenerator):
 
 class _StandIn(type(_TorchGenerator)):  # type: ignore[misc]
     def __instancecheck__(cls, instance: object) -> bool:
-        return (
-            isinstance(instance, _TorchGenerator) if cls is Generator else super().__instancecheck__(instance)
-        )
+        if cls is Generator:
+            return isinstance(instance, _TorchGenerator)
+        return bool(super().__instancecheck__(instance))
 
 
 class Generator(_TorchGenerator, metaclass=_StandIn):
