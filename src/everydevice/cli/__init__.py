@@ -1,5 +1,7 @@
 """The `everydevice` command. Each subcommand is a module here, imported only when it runs."""
 
+import atexit
+import gc
 import io
 import sys
 from importlib import import_module
@@ -61,6 +63,7 @@ def main() -> None:
 
     Exit status: 0 all is well, 1 findings or failures, 2 bad usage or input.
     """
+    atexit.register(gc.freeze)  # or Python's last collections take a tenth of a short command's time
     # On Windows a pipe or a file would get the local code page, which cannot hold every test's name.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding=None if sys.stdout.isatty() else "utf-8", errors="backslashreplace")
