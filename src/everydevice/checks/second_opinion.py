@@ -12,7 +12,7 @@ from everydevice.compare.rule import Standard, judge
 
 # The two agree on the function, not on its last digits: some formulas round to float32.
 _STANDARD = Standard(relative=1e-5, gain=0, smallest=1e-7, nan_is_undefined=True, inf_is_undefined=True)
-_EXACT = Standard(0, 0, 0)
+_EXACT = Standard(relative=0, gain=0, smallest=0)
 
 
 def compare(trial: Trial) -> bool:

@@ -35,7 +35,7 @@ def precision_of(dtype: torch.dtype, sample: Sample, subject: Subject) -> float:
 def standard_for(label: str, tensor: Tensor, sample: Sample, subject: Subject) -> Standard:
     loosening = _loosening(subject, label)
     if not has_fractions(tensor.dtype):
-        return Standard(0, 0, 0, rtol=loosening.rtol, atol=loosening.atol)
+        return Standard(relative=0, gain=0, smallest=0, rtol=loosening.rtol, atol=loosening.atol)
     eps, info = precision_of(tensor.dtype, sample, subject), torch.finfo(tensor.dtype)
     # Sums are taken in float32 or wider, and one taken term by term errs as the root of its length.
     gain = max(32, math.sqrt(sample.elements))
@@ -48,7 +48,15 @@ def standard_for(label: str, tensor: Tensor, sample: Sample, subject: Subject) -
             gain += _gain_in_own_precision(eps)
     subnormal = info.smallest_normal * (info.eps if tensor.dtype.itemsize <= 2 and info.max < 1e30 else 1)
     atol = loosening.atol + loosening.atol_in_eps * eps
-    return Standard(relative, gain, subnormal, info.max, loosening.rtol, atol, by_row=not is_gradient)
+    return Standard(
+        relative=relative,
+        gain=gain,
+        smallest=subnormal,
+        largest=info.max,
+        rtol=loosening.rtol,
+        atol=atol,
+        by_row=not is_gradient,
+    )
 
 
 def _loosening(subject: Subject, label: str) -> Loosening:

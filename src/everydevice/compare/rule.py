@@ -27,7 +27,7 @@ _ROW_LENGTH = 8
 _GROSS = 0.1
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Standard:
     """What one result is held to."""
 
