@@ -25,10 +25,8 @@ def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginMa
     getattr(pluginmanager.rewrite_hook, "_must_rewrite", set()).discard("everydevice")
     group = parser.getgroup("everydevice")
     for name, (action, metavar, text) in OPTIONS.items():
-        placeholder = {"metavar": metavar} if metavar else {}
-        group.addoption(
-            f"--ed-{name}", action=action, dest=_dest(name), default=None, help=text, **placeholder
-        )
+        shown = {"help": text, "metavar": metavar} if metavar else {"help": text}
+        group.addoption(f"--ed-{name}", action=action, dest=_dest(name), default=None, **shown)
 
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)

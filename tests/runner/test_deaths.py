@@ -130,6 +130,14 @@ def test_no_process_is_left(deadly):
     eventually(lambda: not processes_in(deadly[2].root), seconds=20)
 
 
+def test_a_crash_in_a_folder_with_spaces_and_accents(project, start):
+    project.write("größe 大/test_é.py", "import os\ndef test_maß(): os.abort()")
+    project.pytest("--ed-workers=1", f"--ed-start={start}", "--ed-results=../results.jsonl", cwd="größe 大")
+    case = project.cases()["test_maß"]
+    assert 'größe 大/test_é.py", line 2 in test_maß' in case["detail"]
+    assert "= 1 failed" in project.run("sh", "-c", case["rerun"], cwd="größe 大").stdout
+
+
 def test_no_daemon_outlives_a_green_run(project, start):
     project.write(
         "test_a.py",

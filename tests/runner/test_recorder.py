@@ -202,6 +202,13 @@ def test_a_forgotten_file_name_does_not_cost_a_test_file(project):
     assert "is Python code" in done.stderr
 
 
+def test_a_mistaken_option_does_not_cost_the_ledger(project):
+    path = project.write("known-failures.toml", "version = 1")
+    done = project.pytest("--ed-results=known-failures.toml")
+    assert (done.returncode, path.read_text()) == (4, "version = 1")
+    assert "is a ledger" in done.stderr
+
+
 def test_listing_tests_leaves_results_alone(project):
     project.write("results.jsonl", "earlier")
     project.write("test_a.py", "def test_a(): pass")

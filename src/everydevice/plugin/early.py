@@ -12,6 +12,8 @@ from everydevice.config import Settings, load_settings
 from everydevice.errors import UsageError
 from everydevice.runner.roles import LINK, asks_to_run
 
+_NOT_RESULTS = {".py": "Python code", ".toml": "a ledger or settings", ".ini": "settings", ".cfg": "settings"}
+
 
 @contextmanager
 def loading_conftests(config: pytest.Config) -> Iterator[None]:
@@ -30,8 +32,8 @@ def results_path(settings: Settings) -> Path | None:
     if not settings.results:
         return None
     path = Path(settings.results)
-    if Path(settings.results.partition("::")[0]).suffix == ".py":
-        raise UsageError(f"--ed-results: {path} is Python code. Name a file to write, such as results.jsonl.")
+    if what := _NOT_RESULTS.get(Path(settings.results.partition("::")[0]).suffix.lower()):
+        raise UsageError(f"--ed-results: {path} is {what}. Name a file to write, such as results.jsonl.")
     if path.resolve() in {Path(name).resolve() for name in settings.durations}:
         raise UsageError(
             f"{path} is both --ed-durations and --ed-results. Every shard must read the same"

@@ -19,6 +19,7 @@ from everydevice.runner.pytest_private import is_subtest
 _OWN_FRAME = re.compile(r'  File ".*[/\\](_pytest|pluggy|everydevice[/\\]runner)[/\\]|Extension modules: ')
 _PYTEST_TIMEOUT = re.compile(r'pytest_timeout\.py", line \d+ in timeout_timer')  # its thread method exits
 _ENTRY_FRAME = re.compile(r'  File ".*[/\\]everydevice[/\\]runner[/\\](worker|link)\.py')
+_ESCAPE = re.compile(r"\\(x[a-f][0-9a-f]|u[0-9a-f]{4}|U000[0-9a-f]{5})")
 
 
 @dataclass(frozen=True)
@@ -103,8 +104,15 @@ def _users_frames(dump: str) -> str:
     for line in dump.splitlines():
         below_tests = line.startswith("  ") and (below_tests or bool(_ENTRY_FRAME.match(line)))
         if not below_tests and not _OWN_FRAME.match(line):
-            lines.append(line)
+            lines.append(_unescaped(line))
     return "\n".join(lines).strip()
+
+
+def _unescaped(frame: str) -> str:
+    """faulthandler writes only ASCII. In a Windows path, its escapes cannot be told from folders."""
+    if not frame.startswith('  File "/'):
+        return frame
+    return _ESCAPE.sub(lambda match: match[0].encode().decode("unicode_escape"), frame)
 
 
 def complete(key: CaseKey, sent: Reports, death: Death, seconds: float) -> tuple[Reports, pytest.TestReport]:
