@@ -30,6 +30,15 @@ backward_pair("expanded_output_gradient", "layout", lambda g: as_dense(g) if g.s
 backward_pair("output_gradient_taken_for_uniform", "gradient", lambda g: g.flatten()[:1].sum())
 
 
+@planted("gradient", matrix, None, dtypes=["float16"])
+def backward_overflows_on_the_way_to_a_small_slope(bug):
+    def backward(grad, x):
+        exp = torch.exp(x if bug else x.double().clamp(max=100))
+        return (grad * (exp / (1 + exp))).to(x.dtype)
+
+    return function(torch.nn.functional.softplus, backward)
+
+
 @planted("gradient", with_weight, torch.mul)
 def weight_gradient_is_none(bug):
     return function(torch.mul, lambda g, x, w: (g * w, None if bug else (g * x).sum(0)))

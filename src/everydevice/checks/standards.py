@@ -11,7 +11,7 @@ from everydevice.backends.dtypes import has_fractions
 from everydevice.checks.calls import GRAD, as_array
 from everydevice.checks.oracle import Oracle, Question
 from everydevice.checks.subject import Loosening, Subject
-from everydevice.compare.rule import Standard
+from everydevice.compare.rule import Array, Standard
 from everydevice.samples.sample import Sample, is_inexact
 
 _EPS32 = 2**-23
@@ -99,7 +99,9 @@ def with_what_jitter_misses(
         if oracle.rounded is None or sample.kind == "expanded":  # one value may sit where the slope is 0
             floor += 4 * single
         # A slope may be past the dtype's range, though a small output gradient would bring it back.
-        beyond = standard.largest * (_SMALL_COTANGENT if oracle.rounded is None else 1)
+        beyond = standard.largest * (
+            _small_cotangent(oracle.question, tensor) if oracle.rounded is None else 1
+        )
         standard = replace(standard, undefined_beyond=beyond)
     return replace(standard, relative=relative, gain=gain, smallest=standard.smallest + floor)
 
@@ -123,6 +125,13 @@ def in_context(standard: Standard, sample: Sample, oracle: Oracle) -> Standard:
         # Masking by multiplying or adding spreads a NaN in the keys or weights further than skipping does.
         nan_may_spread=any(is_inexact(slot.values.dtype) for slot in sample.slots[:first_with_nan]),
     )
+
+
+def _small_cotangent(question: Question, gradient: Tensor) -> float | Array:
+    """What an elementwise op multiplies each slope by, where that is less than the usual least."""
+    alike = (cotangent for cotangent in question.cotangents.values() if cotangent.shape == gradient.shape)
+    own = next(alike, None)
+    return _SMALL_COTANGENT if own is None else np.minimum(np.abs(as_array(own)), _SMALL_COTANGENT)
 
 
 def _weighted_output(question: Question, elements: int) -> float:

@@ -35,7 +35,7 @@ class Standard:
     gain: float  # the factor of P
     smallest: float  # differences below this are nothing
     largest: float = math.inf  # beyond this, inf is the rounded result
-    undefined_beyond: float = math.inf  # where the result is this large, a NaN or inf is not held against it
+    undefined_beyond: float | Array = math.inf  # where R is this large, NaN and inf are not wrong
     rtol: float = 0  # the user's loosening, element by element
     atol: float = 0
     by_row: bool = False
