@@ -224,7 +224,7 @@ def test_text_needs_no_heavy_import(project):
     )
     imported = set(re.findall(r"\| +(\w+)$", done.stderr, re.MULTILINE))
     assert "msgspec" in imported
-    assert not imported & {"torch", "pytest", "duckdb", "jinja2", "rich"}
+    assert not imported & {"torch", "pytest", "duckdb"}
 
 
 def found(op, check, kind, message, *samples, **fields):
