@@ -54,14 +54,15 @@ def counted(*args, agree=layout.agree):
 
 layout.agree, torch_private.gradients = counted, timed(torch_private.gradients)
 entries, full = {entry.name: entry for entry in op_entries()}, "--full" in sys.argv
-bench = None
+latest = None
 for case in map(json.loads, open(sys.argv[1])):
     if case["type"] == "case" and case["outcome"] != "crashed":
         entry, dtype = entries[case["id"].partition("::")[2].partition("[")[0]], getattr(torch, case["dtype"])
-        if bench is None or (bench.subject.name, bench.dtype) != (entry.name, dtype):
+        if latest != (entry.name, dtype):
+            latest = entry.name, dtype
             examples = timed(lambda dtype, examples=entry.examples: list(examples(dtype)))
             entry = replace(entry, op=timed(entry.op), examples=examples)
-            subject = catalogue_suite(entry, full=full, names_dtypes=True).subject
+            subject = catalogue_suite(entry, full=full, names_dtypes=full).subject
             bench = Bench(subject, get_device("cpu"), dtype)
         run_check(bench, case["check"])
 print(json.dumps(totals | {"seconds": floor.seconds}))

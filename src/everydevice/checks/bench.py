@@ -197,5 +197,5 @@ class Bench:
         subject = self.subject
         route = Route(subject.reference or subject.eager or subject.invoke, self.home, torch.float32)
         with suppress(Exception), Observed(observe):  # what was made before an error still counts
-            route.invoke(sample, route.place(sample), route.device, route.dtype_for(sample.dtype))
+            route.call(sample, route.place(sample))
         return largest

@@ -34,12 +34,7 @@ def compare(trial: Trial, values: Values) -> None:
 
     def by_reference() -> Values:
         tensors = route.place(sample)
-        return labelled(
-            route.invoke(sample, tensors, route.device, route.dtype_for(sample.dtype)),
-            sample,
-            tensors,
-            mutated,
-        )
+        return labelled(route.call(sample, tensors), sample, tensors, mutated)
 
     bench.reseed(sample.seed)
     own = _moments(trial, lambda: aligned(bench.call(sample, trial.place(), seeded=False), oracle.exact))

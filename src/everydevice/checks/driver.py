@@ -10,6 +10,7 @@ from itertools import islice
 
 import numpy as np
 import torch
+from msgspec import structs
 
 from everydevice.backends.state import GlobalSettings
 from everydevice.backends.torch_private import set_cudnn_tf32
@@ -20,7 +21,7 @@ from everydevice.checks.judging import Difference
 from everydevice.checks.oracle import OutOfDomain
 from everydevice.checks.table import CHECKS, Check
 from everydevice.checks.trial import LISTED_KINDS, Log, Trial
-from everydevice.model.cases import CaseFailure, Failure, Kind
+from everydevice.model.cases import CaseFailure, Kind
 from everydevice.samples.sample import Breadth, LeftOut, Sample
 
 _SHRINK_SECONDS = 3
@@ -113,7 +114,7 @@ def _try(check: Check, trial: Trial, report: Report) -> None:
             trial.subject.trusts_itself and check is CHECKS["reference"] and sample.kind in LISTED_KINDS
         )
         if is_vouched_for or isinstance(error.__cause__, _NEVER_THE_DOMAIN):
-            broken = Failure(Kind.REFERENCE_FAILS, failure.message, failure.raises, failure.bases)
+            broken = structs.replace(failure, kind=Kind.REFERENCE_FAILS)
             trial.report(Difference("the reference", broken, tuple(frames)))
         report.first_rejection = report.first_rejection or f"{failure.raises}: {failure.message:.300}"
         reason = _OUTSIDE

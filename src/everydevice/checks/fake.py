@@ -13,11 +13,11 @@ from everydevice.checks.arrangements import Arrangement, arrangements
 from everydevice.checks.bench import NotApplicable, SubjectRaised
 from everydevice.checks.calls import AFTER, CPU, Values, labelled
 from everydevice.checks.findings import Finding
-from everydevice.checks.judging import dtype_difference
 from everydevice.checks.oracle import OutOfDomain
 from everydevice.checks.trial import Trial
 from everydevice.model.cases import Kind
 from everydevice.samples.layouts import copy_to, telling_strides
+from everydevice.samples.sample import dtype_name
 
 Place = Callable[[torch.device], Sequence[Tensor]]
 
@@ -125,36 +125,32 @@ def _same_metadata(trial: Trial, faked: Values, real: Values, source: str) -> No
     for label in [label for label in faked if label not in real and not label.endswith(AFTER)][:1]:
         trial.fail(Kind.WRONG_METADATA, label, f"{own} gives it, but {source} does not")
     for label, due in real.items():
-        value = faked.get(label)
-        if not isinstance(due, Tensor):
-            continue
-        if not isinstance(value, Tensor):
-            trial.fail(Kind.WRONG_METADATA, label, f"{own} gives no tensor, but {source} does")
-        elif value.dim() != due.dim() or any(
-            isinstance(n, int) and n != m for n, m in zip(value.shape, due.shape, strict=True)
-        ):
+        if isinstance(due, Tensor) and (problem := _problem(trial, faked.get(label), due)):
+            what, seen, expected = problem
+            details = [f"shape {list(due.shape)}"] if what == "strides" else []
             trial.fail(
                 Kind.WRONG_METADATA,
                 label,
-                f"{own} gives shape {list(value.shape)}, but {source} gives {list(due.shape)}",
+                f"{own} gives {what} {seen}, but {source} gives {expected}",
+                *details,
             )
-        elif value.dtype is not due.dtype:
-            trial.report(dtype_difference(label, value.dtype, due.dtype, source))
-        elif trial.device.holds_values and value.device != due.device:
-            trial.fail(
-                Kind.WRONG_METADATA, label, f"{own} is on {value.device}, but {source} gives {due.device}"
-            )
-        elif due.layout is not torch.strided or not _strides_differ(value, due):
-            continue
-        elif _is_torchs_fault(trial):
-            trial.note("torch's own fake kernels give other strides than its real ones")
-        else:
-            trial.fail(
-                Kind.WRONG_METADATA,
-                label,
-                f"{own} gives strides {value.stride()}, but {source} gives {due.stride()}",
-                f"shape {list(due.shape)}",
-            )
+
+
+def _problem(trial: Trial, faked: object, real: Tensor) -> tuple[str, object, object] | None:
+    """What differs first, with the fake's and the real one's."""
+    if not isinstance(faked, Tensor):
+        return "no", "tensor", "one"
+    if _differ(faked.shape, real.shape):
+        return "shape", list(faked.shape), list(real.shape)
+    if faked.dtype is not real.dtype:
+        return "dtype", dtype_name(faked.dtype), dtype_name(real.dtype)
+    if trial.device.holds_values and faked.device != real.device:
+        return "device", faked.device, real.device
+    if real.layout is torch.strided and _differ(faked.stride(), telling_strides(real)):
+        if not _is_torchs_fault(trial):
+            return "strides", faked.stride(), real.stride()
+        trial.note("torch's own fake kernels give other strides than its real ones")
+    return None
 
 
 def _is_torchs_fault(trial: Trial) -> bool:
@@ -162,6 +158,8 @@ def _is_torchs_fault(trial: Trial) -> bool:
     return trial.subject.is_users_module and not _calls_users_op(trial)
 
 
-def _strides_differ(faked: Tensor, real: Tensor) -> bool:
-    pairs = zip(faked.stride(), telling_strides(real), strict=True)
-    return any(isinstance(own, int) and due is not None and own != due for own, due in pairs)
+def _differ(faked: Sequence[object], real: Sequence[int | None]) -> bool:
+    """A symbolic number, or a stride that says nothing, matches any."""
+    if len(faked) != len(real):
+        return True
+    return any(isinstance(own, int) and due not in (None, own) for own, due in zip(faked, real, strict=True))

@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from msgspec import structs
+
 from everydevice.model.cases import Failure, Kind
 from everydevice.model.failures import failure_of
 from everydevice.samples.sample import Sample
@@ -40,7 +42,7 @@ def raised(error: BaseException) -> tuple[Failure, list[str]]:
     """The failure that an exception of the user's code is, and the frames that are theirs."""
     failure = failure_of(error)
     if failure.kind is Kind.WRONG_VALUE:  # a kernel's own assert judges no value
-        failure = Failure(Kind.RAISED, failure.message, failure.raises, failure.bases)
+        failure = structs.replace(failure, kind=Kind.RAISED)
     # Triton's interpreter wraps a kernel's error, whose own frames name the line.
     chain = filter(None, (error, error.__cause__))
     frames = dict.fromkeys(frame for link in chain for frame in traceback.walk_tb(link.__traceback__))

@@ -53,12 +53,11 @@ def _geometry(tensor: Tensor) -> object:
 
 def _left_alone(trial: Trial, tensors: Sequence[Tensor], when: str) -> None:
     for slot, tensor in zip(trial.sample.slots, tensors, strict=True):
-        if not trial.subject.mutates(trial.sample, slot) and not _unchanged(
-            trial, slot.name, tensor, slot.values, when
-        ):
-            trial.hint(
-                f"if that is meant, declare mutates=[{slot.name if slot.is_state else slot.position!r}]."
-            )
+        if trial.subject.mutates(trial.sample, slot):
+            continue
+        if not _unchanged(trial, slot.name, tensor, slot.values, when):
+            argument = slot.name if slot.is_state else slot.position
+            trial.hint(f"if that is meant, declare mutates=[{argument!r}].")
 
 
 def _unchanged(trial: Trial, name: str, now: Tensor, before: Tensor, when: str) -> bool:
@@ -90,25 +89,21 @@ def _aliases(trial: Trial, values: Values, tensors: Sequence[Tensor]) -> None:
         for label, slot in shared:
             trial.fail(Kind.WRONG_METADATA, label, f"shares memory with {slot.name}")
             trial.hint(f"if it is meant to be a view, declare aliases=[{slot.position!r}].")
-    inputs = {storage_address(tensor) for tensor in tensors if _has_memory(tensor)}
-    _among_outputs(
-        trial, {label: output for label, output in outputs.items() if storage_address(output) not in inputs}
-    )
+    views = _views(outputs, tensors)
+    _among_outputs(trial, {label: output for label, output in outputs.items() if label not in views})
+
+
+def _views(values: Values, tensors: Sequence[Tensor]) -> set[str]:
+    """The labels of the values that share memory with one of the tensors."""
+    storages = {storage_address(tensor) for tensor in tensors if _has_memory(tensor)}
+    return {label for label, v in values.items() if _has_memory(v) and storage_address(v) in storages}
 
 
 def _same_views_as_the_cpu(trial: Trial, values: Values, tensors: Sequence[Tensor]) -> None:
-    def views(values: Values, tensors: Sequence[Tensor]) -> set[str]:
-        inputs = {storage_address(tensor) for tensor in tensors if _has_memory(tensor)}
-        return {
-            label
-            for label, value in values.items()
-            if _has_memory(value) and storage_address(value) in inputs
-        }
-
     cpu = trial.on_the_cpu()
     placed = cpu.place()
-    due = views(cpu.call(placed), placed)
-    for label in sorted(due ^ views(values, tensors)):
+    due = _views(cpu.call(placed), placed)
+    for label in sorted(due ^ _views(values, tensors)):
         if getattr(values.get(label), "device", None) == trial.device.torch_device:
             own, theirs = ("a copy", "a view") if label in due else ("a view", "a copy")
             trial.fail(Kind.WRONG_METADATA, label, f"is {own} of its input, but on the CPU it is {theirs}")
@@ -129,9 +124,8 @@ def _reference_does_too(trial: Trial) -> bool:
     if sample.kind == "base" or not any(1 in slot.values.shape for slot in sample.slots):
         return False
     tensors = route.place(sample)
-    returned = route.invoke(sample, tensors, route.device, route.dtype_for(sample.dtype))
-    storages = {storage_address(tensor) for tensor in tensors if _has_memory(tensor)}
-    return any(_has_memory(leaf) and storage_address(leaf) in storages for _, leaf in leaves(returned))
+    returned = route.call(sample, tensors)
+    return bool(_views(dict(leaves(returned)), tensors))
 
 
 def _has_memory(value: object) -> bool:

@@ -60,6 +60,9 @@ class Route:
     def place(self, sample: Sample) -> list[Tensor]:
         return [copy_to(slot.values, self.device, self.dtype_for(slot.values.dtype)) for slot in sample.slots]
 
+    def call(self, sample: Sample, tensors: Sequence[Tensor]) -> Any:
+        return self.invoke(sample, tensors, self.device, self.dtype_for(sample.dtype))
+
     def widens(self, sample: Sample) -> bool:
         dtypes = (sample.dtype, *(slot.values.dtype for slot in sample.slots))
         return any(self.dtype_for(dtype) is not dtype for dtype in dtypes)
@@ -147,7 +150,7 @@ class Oracle:
             with warnings.catch_warnings(action="ignore"):
                 arguments, roots = tracked(sample, tensors, question.wanted, self._mutated)
                 with casting:
-                    returned = route.invoke(sample, arguments, route.device, route.dtype_for(sample.dtype))
+                    returned = route.call(sample, arguments)
                 values = labelled(returned, sample, arguments, self._mutated)
                 # A reference may return what the subject does in place.
                 for index, untouched in before.items():

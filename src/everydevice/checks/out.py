@@ -15,7 +15,7 @@ from everydevice.checks.layout import report_stray_writes
 from everydevice.checks.subject import Invoke
 from everydevice.checks.trial import Trial
 from everydevice.model.cases import Kind
-from everydevice.samples.layouts import CONTIGUOUS, Layout, lay_out
+from everydevice.samples.layouts import CONTIGUOUS, Layout, Placed, lay_out
 
 _PLAIN = "the plain form"
 _NO_OUT = re.compile(
@@ -44,48 +44,59 @@ def _target_layouts(trial: Trial, results: Mapping[str, Tensor]) -> Iterator[Lay
 
 
 def _out_form(trial: Trial, plain: Values) -> bool:
-    device = trial.device.torch_device
+    if not _takes_out(trial, plain):
+        return False
+    for layout in _target_layouts(trial, plain):
+        with trial.variant(
+            _kind(layout), f"out= in layout {layout.name!r}", may_refuse=_may_refuse(trial, layout)
+        ):
+            placed = {label: _target(trial, value, layout) for label, value in plain.items()}
+            targets = {label: each.tensor for label, each in placed.items()}
+            _same(trial, _into(trial, targets, trial.place()), targets, plain)
+            report_stray_writes(trial, {f"out for {label}": each for label, each in placed.items()})
+    if not trial.skips("overlap") and not trial.log.findings:
+        _into_an_input(trial, plain)
+    return True
+
+
+def _takes_out(trial: Trial, plain: Values) -> bool:
+    targets = {
+        label: torch.zeros_like(value, device=trial.device.torch_device) for label, value in plain.items()
+    }
     try:
-        _into(
-            trial,
-            {label: torch.zeros_like(value, device=device) for label, value in plain.items()},
-            trial.place(),
-        )
+        _into(trial, targets, trial.place())
     except SubjectRaised as error:
         if isinstance(error.__cause__, TypeError | RuntimeError) and _NO_OUT.search(str(error.__cause__)):
             return False
         if isinstance(error.__cause__, TypeError) and trial.subject.trusts_itself:
             return False  # torch found no overload, before it asked any device
-    for layout in _target_layouts(trial, plain):
-        refusable = layout.name not in trial.subject.layouts or layout.conj or layout.neg
-        with trial.variant(_kind(layout), f"out= in layout {layout.name!r}", may_refuse=refusable):
-            placed = {
-                f"out for {label}": lay_out(
-                    _junk(value),
-                    layout if layout.changes(value.shape, value.dtype) else CONTIGUOUS,
-                    device,
-                    after=_room(value),
-                )
-                for label, value in plain.items()
-            }
-            targets = {label: each.tensor for label, each in zip(plain, placed.values(), strict=True)}
-            _same(trial, _into(trial, targets, trial.place()), targets, plain)
-            report_stray_writes(trial, placed)
+    return True
+
+
+def _target(trial: Trial, like: Tensor, layout: Layout) -> Placed:
+    fitting = layout if layout.changes(like.shape, like.dtype) else CONTIGUOUS
+    return lay_out(_junk(like), fitting, trial.device.torch_device, after=_room(like))
+
+
+def _into_an_input(trial: Trial, plain: Values) -> None:
     first = next(iter(plain))
-    for index, slot in enumerate(
-        trial.sample.slots if not trial.skips("overlap") and not trial.log.findings else ()
-    ):
-        if (slot.values.shape, slot.values.dtype) == (
-            plain[first].shape,
-            plain[first].dtype,
-        ) and slot.values.is_contiguous():
+    for index, slot in enumerate(trial.sample.slots):
+        if _could_hold(slot.values, plain[first]) and slot.values.is_contiguous():
             with trial.variant("overlap", f"out= being {slot.name} itself", may_refuse=True):
                 tensors = trial.place()
-                targets = {label: _junk(value).to(device) for label, value in plain.items()} | {
-                    first: tensors[index]
+                targets = {
+                    label: _junk(value).to(trial.device.torch_device) for label, value in plain.items()
                 }
+                targets[first] = tensors[index]
                 _same(trial, _into(trial, targets, tensors), targets, plain)
-    return True
+
+
+def _could_hold(tensor: Tensor, result: Tensor) -> bool:
+    return tensor.shape == result.shape and tensor.dtype is result.dtype
+
+
+def _may_refuse(trial: Trial, layout: Layout) -> bool:
+    return layout.name not in trial.subject.layouts or layout.conj or layout.neg
 
 
 def _into(trial: Trial, targets: Mapping[str, Tensor], tensors: list[Tensor]) -> Values:
@@ -106,20 +117,14 @@ def _in_place_form(trial: Trial, plain: Values, invoke: Invoke) -> bool:
     slots, result = trial.sample.slots, plain.get("output")
     if result is None or not slots or slots[0].position != 0:
         return False
-    if (slots[0].values.shape, slots[0].values.dtype) != (result.shape, result.dtype):
+    if not _could_hold(slots[0].values, result):
         return False  # it broadcasts or promotes, which no op can do in place
     for layout in _target_layouts(trial, {"output": result}):
-        refusable = layout.name not in trial.subject.layouts or layout.conj or layout.neg
-        with trial.variant(
-            _kind(layout), f"in place, on {slots[0].name} in layout {layout.name!r}", may_refuse=refusable
-        ):
+        description = f"in place, on {slots[0].name} in layout {layout.name!r}"
+        with trial.variant(_kind(layout), description, may_refuse=_may_refuse(trial, layout)):
             placed = lay_out(slots[0].values, layout, trial.device.torch_device, after=_room(result))
-            _same(
-                trial,
-                trial.call([placed.tensor, *trial.place()[1:]], invoke),
-                {"output": placed.tensor},
-                plain,
-            )
+            returned = trial.call([placed.tensor, *trial.place()[1:]], invoke)
+            _same(trial, returned, {"output": placed.tensor}, plain)
             report_stray_writes(trial, {slots[0].name: placed})
     return True
 

@@ -1,6 +1,7 @@
 """A catalogue op's CPU kernel has no other kernel to answer to, but often a NumPy function or a formula."""
 
 import warnings
+from dataclasses import replace
 
 import numpy as np
 
@@ -20,10 +21,10 @@ def compare(trial: Trial) -> bool:
     sample, oracle, other = trial.sample, trial.oracle, trial.subject.second_opinion
     if other is None or sample.kind in ("empty", "limits") or trial.subject.is_random(sample):
         return False
-    route = oracle.route
+    route = replace(oracle.route, invoke=other)
     try:
         with warnings.catch_warnings(action="ignore"):
-            returned = other(sample, route.place(sample), route.device, route.dtype_for(sample.dtype))
+            returned = route.call(sample, route.place(sample))
         opinion = {label: as_tensor(value) for label, value in labelled(returned, sample, (), ()).items()}
     except Exception:  # it takes other arguments
         return False

@@ -95,8 +95,7 @@ class _Probe:
         trial, route = self._trial, self._route
         if trial.subject.is_random(trial.sample):
             trial.bench.reseed(trial.sample.seed)
-        dtype = route.dtype_for(trial.sample.dtype)
-        returned = trial.bench.guarded(lambda: route.invoke(trial.sample, tensors, route.device, dtype))
+        returned = trial.bench.guarded(lambda: route.call(trial.sample, tensors))
         return labelled(returned, trial.sample, tensors, self._mutated)
 
     def _placed(self, changed: Mapping[int, Tensor]) -> list[Tensor]:

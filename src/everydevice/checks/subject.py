@@ -56,7 +56,6 @@ def _never(*_: object) -> bool:
 
 @dataclass(frozen=True, kw_only=True)
 class Subject:
-    name: str
     invoke: Invoke
     source: Callable[[torch.dtype, int, Scout], Source]
     reference: Invoke | None = None  # without one, the subject on the CPU and in a wider dtype
@@ -109,3 +108,7 @@ def calling(function: Callable[..., Any], **extra: Any) -> Invoke:
         return function(*args, **kwargs, **extra)
 
     return invoke
+
+
+def calling_with_out(function: Callable[..., Any], targets: Sequence[Tensor], is_tuple: bool) -> Invoke:
+    return calling(function, out=tuple(targets) if is_tuple else targets[0])

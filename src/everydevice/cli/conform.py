@@ -102,22 +102,9 @@ def _run_pytest(root: Path, scratch: Path, options: list[str]) -> None:
     os.environ.pop("PYTEST_PLUGINS", None)
     plugin = find_spec(_PLUGIN)
     assert plugin is not None and plugin.origin is not None
-    arguments = [
-        plugin.origin,
-        "-c",
-        str(scratch / "pytest.ini"),
-        f"--rootdir={root}",
-        "--noconftest",
-        "--assert=plain",
-    ]
-    arguments += [
-        f"--confcutdir={Path(plugin.origin).parent}",
-        "-qq",
-        "--tb=short",
-        "--no-summary",
-        "-W",
-        "ignore",
-    ]
+    arguments = [plugin.origin, "-c", str(scratch / "pytest.ini"), f"--rootdir={root}"]
+    arguments += [f"--confcutdir={Path(plugin.origin).parent}", "--noconftest", "--assert=plain"]
+    arguments += ["-qq", "--tb=short", "--no-summary", "-W", "ignore"]
     for name in ("everydevice.entry", _PLUGIN, "no:cacheprovider", "no:logging", "no:faulthandler"):
         arguments += ["-p", name]
     output, errors = io.StringIO(), io.StringIO()

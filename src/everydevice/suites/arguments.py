@@ -9,16 +9,13 @@ from everydevice.model.names import split_names
 from everydevice.samples.sample import Slot
 
 
-def parameter_names(*functions: object) -> tuple[str, ...]:
-    """Of the positional parameters, from the first function that names them."""
-    for function in functions:
-        try:
-            parameters = inspect.signature(function).parameters.values()  # type: ignore[arg-type]
-        except (TypeError, ValueError):
-            continue
-        if names := [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]:
-            return tuple(names)
-    return ()
+def parameter_names(function: Any) -> tuple[str, ...]:
+    """Of the positional parameters. A function written in C++ may name none."""
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except (TypeError, ValueError):
+        return ()
+    return tuple(p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD))
 
 
 class Chosen:

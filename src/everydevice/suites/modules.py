@@ -63,7 +63,6 @@ def _module_subject(
     subject = declared.subject(
         blueprint.finish,
         chosen,
-        name=getattr(make, "__name__", "module"),
         reference=None if reference is None else module_reference(reference),
         **module_traits(declared.mutates, declared.aliases, is_random=is_random),
     )

@@ -9,13 +9,16 @@ import torch
 from torch import Tensor
 
 from everydevice.checks import torch_private
-from everydevice.checks.subject import Invoke, Subject, calling
+from everydevice.checks.subject import Invoke, Subject, calling, calling_with_out
 from everydevice.errors import UsageError
 from everydevice.samples.factory import Inputs
 from everydevice.samples.sample import Sample, Slot
 from everydevice.suites.arguments import parameter_names
 from everydevice.suites.compiling import Compiler
 from everydevice.suites.keywords import Declared, Keywords
+
+# These share a name with a method that does something else.
+_OTHER_MEANING_IN_PLACE = ("normal", "bernoulli", "resize", "fill", "as_strided")
 
 
 def op_suite(
@@ -61,7 +64,7 @@ def op_subject(
         key for i, a in enumerate(schema) if a.alias_info and a.alias_info.is_write for key in (i, a.name)
     }
     viewed = {key for i, a in enumerate(schema) if a.alias_info for key in (i, a.name)}
-    name = getattr(op, "__name__", None) or repr(op)
+    name = getattr(op, "__name__", "")
     if _is_torchs(op) and name.endswith("_") and not name.endswith("__"):
         written.add(0)
 
@@ -71,18 +74,15 @@ def op_subject(
     def aliases(sample: Sample, slot: Slot) -> bool:
         return slot.position in viewed or declared.aliases(sample, slot)
 
+    twin = _in_place_form(op, registered)
+    has_reference = reference is not None and reference is not op
     subject = declared.subject(
-        name=name,
         invoke=calling(function),
-        reference=None
-        if reference is None or reference is op
-        else calling(_function(reference, f"{maker}: the reference")),
+        reference=calling(_function(reference, f"{maker}: the reference")) if has_reference else None,
         mutates=mutates,
         aliases=aliases,
         with_out=_out_form(function, registered),
-        in_place=calling(_function(inplace, f"{maker}: `inplace`"))
-        if inplace
-        else _in_place_form(op, registered),
+        in_place=calling(_function(inplace, f"{maker}: `inplace`")) if inplace else twin,
         has_fake=True if registered or declared.wants("fake") else False if _is_torchs(op) else None,
     )
     return declared, subject
@@ -142,9 +142,7 @@ def _out_form(
             return calling(family, **dict(zip(names, targets, strict=True)))
 
         return by_schema
-    if _takes_out(function):
-        return lambda targets, is_tuple: calling(function, out=tuple(targets) if is_tuple else targets[0])
-    return None
+    return functools.partial(calling_with_out, function) if _takes_out(function) else None
 
 
 def _takes_out(function: Any) -> bool:
@@ -176,7 +174,3 @@ def _in_place_form(op: Any, registered: Sequence[torch_private.Operator]) -> Inv
             getattr(Tensor, f"{name}_", None) if is_method and name not in _OTHER_MEANING_IN_PLACE else None
         )
     return calling(twin) if twin else None
-
-
-# These share a name with a method that does something else.
-_OTHER_MEANING_IN_PLACE = ("normal", "bernoulli", "resize", "fill", "as_strided")

@@ -9,6 +9,7 @@ from itertools import chain
 from typing import Any, NoReturn, TypedDict, Unpack
 
 import torch
+from msgspec import structs
 from torch import Tensor
 
 from everydevice.backends import registry
@@ -19,7 +20,7 @@ from everydevice.checks.findings import raised
 from everydevice.checks.oracle import OutOfDomain
 from everydevice.checks.subject import Subject
 from everydevice.errors import UsageError, unknown
-from everydevice.model.cases import CaseFailure, Failure, Kind
+from everydevice.model.cases import CaseFailure, Kind
 from everydevice.model.names import split_names
 from everydevice.samples.recipes import as_call
 from everydevice.suites.arguments import parameter_names
@@ -234,7 +235,7 @@ def _rejected(bench: GivenBench, cause: BaseException) -> NoReturn:
     who = "the op"
     if bench.subject.reference:
         who = "the reference"
-        failure = Failure(Kind.REFERENCE_FAILS, failure.message, failure.raises, failure.bases)
+        failure = structs.replace(failure, kind=Kind.REFERENCE_FAILS)
     text = f"{failure.kind}: on {bench.home}, {who} raised {failure.raises}: {failure.message}"
     hint = f"\nhint: {_ALL_ARGUMENTS}" if "device" in failure.message else ""
     raise CaseFailure(text + hint, [failure]) from cause

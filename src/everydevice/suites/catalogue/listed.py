@@ -1,18 +1,16 @@
-"""An entry's examples as samples: the catalogue's own, then some with special values, then spoilt ones."""
+"""An entry's examples as samples, and those of them that each check takes."""
 
-import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import islice, repeat
+from itertools import repeat
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from everydevice.backends.dtypes import has_fractions
 from everydevice.errors import unknown
-from everydevice.samples.layouts import is_expanded
+from everydevice.samples.layouts import storage_address
 from everydevice.samples.recipes import reseed
 from everydevice.samples.sample import (
     Breadth,
@@ -24,8 +22,7 @@ from everydevice.samples.sample import (
     seed_from,
     slotted,
 )
-from everydevice.samples.spec import Call
-from everydevice.samples.values import Draw, drawn
+from everydevice.suites.catalogue.derived import is_dense, special, spoilt
 from everydevice.suites.catalogue.entries import Entry, Example, first_dtype
 from everydevice.suites.instances import Blueprint
 
@@ -41,10 +38,8 @@ _QUICK = {
 _FULL = {Breadth.FRESH: 3, Breadth.DOUBTFUL: 6, Breadth.BASE: 8}
 # `--full` tries the quick profile's samples in every way. The others share the effort of this many more.
 _THOROUGH = 16
-_WILD = 2**40  # an index that faults if it is used, where a near one could spoil later cases
 _HUGE = 500_000  # elements; a few such samples would take longer than all the others
 _NEARBY = 8
-_LONG = 4099  # past any vector width, with a tail
 
 
 @dataclass(frozen=True)
@@ -74,7 +69,7 @@ class Listed:
         if breadth is Breadth.ALL:
             yield from self._special
         if breadth is Breadth.DOUBTFUL:
-            yield from self._spoilt(map(self._finished, chosen))
+            yield from spoilt(map(self._finished, chosen))
         elif breadth not in (Breadth.BASE, Breadth.FRESH):
             yield from repeat(LeftOut("that only --full takes"), len(pool) - len(chosen))
             yield from repeat(
@@ -86,7 +81,7 @@ class Listed:
         origin = samples.get(name.partition(",")[0])
         if origin:
             origin = samples[origin.name] = self._finished(origin)
-            samples |= {s.name: s for s in self._spoilt([origin])}
+            samples |= {s.name: s for s in spoilt([origin])}
         if name not in samples:
             raise unknown("sample", name, samples, where=self.entry.name)
         return samples[name]
@@ -104,7 +99,7 @@ class Listed:
         assert self.entry.invalid_examples is not None
         for number, example in enumerate(self._seeded(self.entry.invalid_examples())):
             sample = self._finished(self._sample(f"invalid{number}", example))
-            storages = [s.values.untyped_storage().data_ptr() for s in sample.slots if _is_dense(s.values)]
+            storages = [storage_address(s.values) for s in sample.slots if is_dense(s.values)]
             # Each tensor is moved by itself, so those that overlap or are on two devices would no longer be.
             if len(set(storages)) == len(storages) and all(slot.values.is_cpu for slot in sample.slots):
                 yield replace(sample, kind="declared"), example
@@ -161,56 +156,7 @@ class Listed:
 
     @cached_property
     def _special(self) -> list[Sample]:
-        """The catalogue's values are all ordinary, and its tensors short."""
-        if not (self.entry.is_elementwise or self.entry.is_reduction):
-            return []
-        fitting = (
-            s
-            for s in self._own
-            if s.slots and all(map(self._can_vary, s.slots)) and len({x.values.shape for x in s.slots}) == 1
-        )
-        sample = next(fitting, None)
-        if sample is None:
-            return []
-        variants = {}
-        if self.entry.is_elementwise:
-            variants["long"] = {
-                i: s.values.flatten().repeat(_LONG)[:_LONG] for i, s in enumerate(sample.slots)
-            }
-        if self.dtype.is_floating_point:
-            first = sample.slots[0].values
-            for kind, value in (("nan", math.nan), ("inf", math.inf), ("minus_inf", -math.inf)):
-                variants[kind] = {0: first.flatten().index_fill(0, torch.tensor(1), value).view(first.shape)}
-        elif (
-            self.takes_limits
-            and self.entry.is_elementwise
-            and len(sample.slots) == 2
-            and _is_signed_integer(self.dtype)
-        ):
-            draws = [Draw((16,), self.dtype, None, None, turn, torch.Generator()) for turn in range(2)]
-            variants["limits"] = {turn: drawn("limits", draw) for turn, draw in enumerate(draws)}
-        special = [replace(sample.with_values(v), name=kind, kind=kind) for kind, v in variants.items()]
-        return [*special, _with_ties(sample)] if self.entry.is_elementwise else special
-
-    def _can_vary(self, slot: Slot) -> bool:
-        return _is_dense(slot.values) and slot.values.numel() >= 8 and slot.values.dtype is self.dtype
-
-    def _spoilt(self, samples: Iterable[Sample]) -> Iterator[Sample]:
-        """Each with one tensor too short for the others, or empty, or with a wild index."""
-        for sample in map(_checked, samples):
-            for index, slot in islice(enumerate(sample.slots), 6):
-                values = slot.values
-                if not _is_dense(values) or slot.is_state or is_expanded(values):
-                    continue
-                for dim, size in enumerate(values.shape):
-                    yield sample.spoilt(index, values.narrow(dim, 0, size - 1).clone(), "short", dim)
-                    if size > 1 and dim == 0:
-                        yield sample.spoilt(index, values[:0].clone(), "emptied", dim)
-                if values.dtype is torch.int64 and self.dtype is not torch.int64 and not slot.free:
-                    for kind, wild in (("out_of_range", _WILD), ("far_below", -_WILD)):
-                        spoilt = values.clone(memory_format=torch.contiguous_format)
-                        spoilt.view(-1)[-1] = wild
-                        yield replace(sample.spoilt(index, spoilt, kind), kind="out_of_range")
+        return special(self.entry, self._own, takes_limits=self.takes_limits)
 
 
 def _converted(sample: Sample, built_in: torch.dtype) -> Sample:
@@ -220,30 +166,6 @@ def _converted(sample: Sample, built_in: torch.dtype) -> Sample:
         return replace(slot, values=slot.values.to(sample.dtype), grad=slot.grad and is_inexact(sample.dtype))
 
     return replace(sample, slots=tuple(map(converted, sample.slots)))
-
-
-def _is_signed_integer(dtype: torch.dtype) -> bool:
-    return dtype.is_signed and not has_fractions(dtype)
-
-
-def _with_ties(sample: Sample) -> Sample:
-    """Random operands are never 0 and never equal, so a predicate is false all through."""
-    first, last = (sample.slots[index].values.flatten() for index in (0, -1))
-    values = first.clone()
-    values[0::3], values[1::3] = 0, last[1::3]
-    slots = sample.with_values({0: values.view(sample.slots[0].values.shape)}).slots
-    on_kinks = tuple(replace(slot, grad=False) for slot in slots)
-    return replace(sample, name="ties", kind="ties", slots=on_kinks, memo={})
-
-
-def _checked(sample: Sample) -> Sample:
-    """With `unsafe=True`, an op takes the caller's word that its arguments fit."""
-    kwargs = {key: False if key == "unsafe" else value for key, value in sample.call.kwargs.items()}
-    return replace(sample, call=Call(sample.call.args, kwargs))
-
-
-def _is_dense(tensor: Tensor) -> bool:
-    return tensor.layout is torch.strided and tensor.numel() > 0
 
 
 def _spread(samples: list[Sample], most: int | None) -> list[Sample]:

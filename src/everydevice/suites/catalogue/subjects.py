@@ -1,8 +1,9 @@
 """An entry as a suite. On another device the reference is PyTorch's own CPU kernel."""
 
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -11,7 +12,7 @@ from torch import Tensor
 from everydevice.backends.device import Device
 from everydevice.checks.calls import CPU
 from everydevice.checks.oracle import Route
-from everydevice.checks.subject import Claims, Invoke, Loosening, Refusal, Subject, calling
+from everydevice.checks.subject import Claims, Invoke, Loosening, Refusal, Subject, calling, calling_with_out
 from everydevice.samples.layouts import LAYOUT_NAMES, copy_to
 from everydevice.samples.sample import Sample, Slot, dtype_name
 from everydevice.suites.catalogue.entries import QUICK_DTYPES, Entry, first_dtype
@@ -51,17 +52,8 @@ class CatalogueSuite(Suite):
 
 
 def catalogue_suite(entry: Entry, *, full: bool, names_dtypes: bool) -> CatalogueSuite:
-    every_dtype = full or names_dtypes
     quirks = quirks_of(entry.name)
     mutated = {position for quirk in quirks for position in quirk.mutates}
-    skipped = {check: quirk.reason for quirk in quirks for check in quirk.skips}
-    if entry.is_uninitialised:
-        skipped |= dict.fromkeys(
-            ("gradient", "layout", "memory", "repeat", "out"), "its result is uninitialised"
-        )
-
-    if not entry.has_reliable_dtypes:
-        skipped["dtypes"] = "the catalogue says that its own list of dtypes is not exact"
 
     def mutates(sample: Sample, slot: Slot) -> bool:
         return slot.position in mutated
@@ -71,16 +63,12 @@ def catalogue_suite(entry: Entry, *, full: bool, names_dtypes: bool) -> Catalogu
             if example.raises and example.raises is not Exception and entry.has_reliable_errors:
                 yield Refusal(sample, example.raises, example.match)
 
-    def claims(device: str, dtype: torch.dtype) -> Claims:
-        return Claims(entry.dtypes(device), entry.backward_dtypes(device) or None)
-
     def fake_share(dtype: torch.dtype) -> float:
         """Fake calls are slow, and strides seldom depend on the dtype."""
         is_quick = dtype_name(dtype) in (*QUICK_DTYPES, first_dtype(entry.dtypes("cpu")))
         return 1 if is_quick or names_dtypes else _FURTHER_DTYPES_SHARE
 
     shared: dict[str, Any] = {
-        "name": entry.name,
         "source": lambda dtype, seed, scout: Listed(
             entry, dtype, seed, full, not any(q.fixed_values for q in quirks), all(q.limits for q in quirks)
         ),
@@ -93,50 +81,68 @@ def catalogue_suite(entry: Entry, *, full: bool, names_dtypes: bool) -> Catalogu
         "fake_share": fake_share,
         "refusals": refusals,
         "has_slopes": entry.has_slopes and all(quirk.has_slopes for quirk in quirks),
-        "skipped": skipped,
+        "skipped": _skipped(entry, quirks),
         "tolerance": {"": Loosening(atol_in_eps=sum(quirk.near_zero for quirk in quirks))},
         "image_ranks": next((quirk.image_ranks for quirk in quirks if quirk.image_ranks), (4, 5)),
         "widens": not any(quirk.own_dtype for quirk in quirks),
         "gives_zeros": any(quirk.gives_zeros for quirk in quirks),
         "is_uninitialised": entry.is_uninitialised,
     }
-    has_opinion = all(quirk.second_opinion for quirk in quirks)
     if entry.op is None:
-        traits = module_traits(mutates, lambda sample, slot: False, is_random=False)
-        traits["is_random"] = lambda sample: sample.context.draws(sample)
-        traits["round_trips"] = lambda sample: round_trips(sample, is_random=sample.context.draws(sample))
-        subject = Subject(
-            **shared | traits,
-            memory_format=entry.keeps_memory_format,
-            second_opinion=_by_formula if has_opinion else None,
+        subject, compiled = _module_subject(entry, quirks, shared, mutates)
+    else:
+        subject, compiled = _op_subject(entry, quirks, shared | {"mutates": mutates})
+    return CatalogueSuite(subject, compiled, entry=entry, every_dtype=full or names_dtypes)
+
+
+def _skipped(entry: Entry, quirks: Sequence[Quirk]) -> dict[str, str]:
+    skipped = {check: quirk.reason for quirk in quirks for check in quirk.skips}
+    if entry.is_uninitialised:
+        skipped |= dict.fromkeys(
+            ("gradient", "layout", "memory", "repeat", "out"), "its result is uninitialised"
         )
-        return CatalogueSuite(
-            subject,
-            lambda mode: compiled_module(_any_refusal(subject), mode),
-            entry=entry,
-            every_dtype=every_dtype,
-        )
+    if not entry.has_reliable_dtypes:
+        skipped["dtypes"] = "the catalogue says that its own list of dtypes is not exact"
+    return skipped
+
+
+def _module_subject(
+    entry: Entry, quirks: Sequence[Quirk], shared: dict[str, Any], mutates: Callable[[Sample, Slot], bool]
+) -> tuple[Subject, Callable[[str], Subject]]:
+    traits: dict[str, Any] = module_traits(mutates, lambda sample, slot: False, is_random=False) | {
+        "is_random": lambda sample: sample.context.draws(sample),
+        "round_trips": lambda sample: round_trips(sample, is_random=sample.context.draws(sample)),
+    }
+    subject = Subject(
+        **shared | traits,
+        memory_format=entry.keeps_memory_format,
+        second_opinion=_by_formula if all(quirk.second_opinion for quirk in quirks) else None,
+    )
+    return subject, lambda mode: compiled_module(_any_refusal(subject), mode)
+
+
+def _op_subject(
+    entry: Entry, quirks: Sequence[Quirk], shared: dict[str, Any]
+) -> tuple[Subject, Callable[[str], Subject]]:
     op = entry.op
+    assert op is not None
     subject = Subject(
         **shared,
         invoke=_invoker(op, quirks),
         raw=calling(op) if any(quirk.invariants for quirk in quirks) else None,
-        second_opinion=_by_numpy if has_opinion else None,
-        mutates=mutates,
+        second_opinion=_by_numpy if all(quirk.second_opinion for quirk in quirks) else None,
         aliases=lambda sample, slot: True,
         is_random=lambda sample: entry.may_draw and _draws(entry, sample),
-        with_out=(lambda targets, is_tuple: calling(op, out=tuple(targets) if is_tuple else targets[0]))
-        if entry.has_out
-        else None,
+        with_out=partial(calling_with_out, op) if entry.has_out else None,
         in_place=calling(entry.in_place) if entry.in_place else None,
-        claims=claims,
+        claims=lambda device, dtype: Claims(entry.dtypes(device), entry.backward_dtypes(device) or None),
     )
 
     def compiled(mode: str) -> Subject:
         compiler = Compiler(mode)
         return compiler.subject(_any_refusal(subject), _invoker(compiler.compiled(op), quirks))
 
-    return CatalogueSuite(subject, compiled, entry=entry, every_dtype=every_dtype)
+    return subject, compiled
 
 
 def _any_refusal(subject: Subject) -> Subject:
@@ -167,7 +173,7 @@ def _draws(entry: Entry, sample: Sample) -> bool:
         state, route = torch.get_rng_state(), Route(calling(entry.op), CPU, None)
         try:
             with warnings.catch_warnings(action="ignore"):
-                route.invoke(sample, route.place(sample), CPU, sample.dtype)
+                route.call(sample, route.place(sample))
             sample.memo["draws"] = not torch.equal(state, torch.get_rng_state())
         except Exception:
             sample.memo["draws"] = True

@@ -1,0 +1,83 @@
+"""Samples that the catalogue lacks, made from its own: those with special values, and spoilt ones."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from everydevice.backends.dtypes import has_fractions
+from everydevice.samples.layouts import is_expanded
+from everydevice.samples.sample import Sample
+from everydevice.samples.spec import Call
+from everydevice.samples.values import Draw, drawn
+from everydevice.suites.catalogue.entries import Entry
+
+_LONG = 4099  # past any vector width, with a tail
+_WILD = 2**40  # an index that faults if it is used, where a near one could spoil later cases
+_MOST_SPOILT = 6  # of a sample's tensors
+
+
+def special(entry: Entry, samples: Sequence[Sample], *, takes_limits: bool) -> list[Sample]:
+    """The catalogue's values are all ordinary, and its tensors short."""
+    sample = next(filter(_can_vary, samples), None)
+    if sample is None or not (entry.is_elementwise or entry.is_reduction):
+        return []
+    dtype, first = sample.dtype, sample.slots[0].values
+    changes: dict[str, dict[int, Tensor]] = {}
+    if entry.is_elementwise:
+        changes["long"] = {i: s.values.flatten().repeat(_LONG)[:_LONG] for i, s in enumerate(sample.slots)}
+    if dtype.is_floating_point:
+        for kind, value in (("nan", math.nan), ("inf", math.inf), ("minus_inf", -math.inf)):
+            changes[kind] = {0: first.flatten().index_fill(0, torch.tensor(1), value).view(first.shape)}
+    is_binary = entry.is_elementwise and len(sample.slots) == 2
+    if takes_limits and is_binary and dtype.is_signed and not has_fractions(dtype):
+        draws = [Draw((16,), dtype, None, None, turn, torch.Generator()) for turn in range(2)]
+        changes["limits"] = {turn: drawn("limits", draw) for turn, draw in enumerate(draws)}
+    found = [replace(sample.with_values(values), name=kind, kind=kind) for kind, values in changes.items()]
+    return [*found, _with_ties(sample)] if entry.is_elementwise else found
+
+
+def _can_vary(sample: Sample) -> bool:
+    tensors = [slot.values for slot in sample.slots]
+    is_alike = len({tensor.shape for tensor in tensors}) == 1
+    return is_alike and all(is_dense(t) and t.numel() >= 8 and t.dtype is sample.dtype for t in tensors)
+
+
+def _with_ties(sample: Sample) -> Sample:
+    """Random operands are never 0 and never equal, so a predicate is false all through."""
+    first, last = (sample.slots[index].values.flatten() for index in (0, -1))
+    values = first.clone()
+    values[0::3], values[1::3] = 0, last[1::3]
+    slots = sample.with_values({0: values.view(sample.slots[0].values.shape)}).slots
+    on_kinks = tuple(replace(slot, grad=False) for slot in slots)
+    return replace(sample, name="ties", kind="ties", slots=on_kinks, memo={})
+
+
+def spoilt(samples: Iterable[Sample]) -> Iterator[Sample]:
+    """Each with one tensor too short for the others, or empty, or with a wild index."""
+    for sample in map(_checked, samples):
+        for index, slot in enumerate(sample.slots[:_MOST_SPOILT]):
+            values = slot.values
+            if not is_dense(values) or slot.is_state or is_expanded(values):
+                continue
+            for dim, size in enumerate(values.shape):
+                yield sample.spoilt(index, values.narrow(dim, 0, size - 1).clone(), "short", dim)
+                if size > 1 and dim == 0:
+                    yield sample.spoilt(index, values[:0].clone(), "emptied", dim)
+            if values.dtype is torch.int64 and sample.dtype is not torch.int64 and not slot.free:
+                for name, wild in (("out_of_range", _WILD), ("far_below", -_WILD)):
+                    indices = values.clone(memory_format=torch.contiguous_format)
+                    indices.view(-1)[-1] = wild
+                    yield replace(sample.spoilt(index, indices, name), kind="out_of_range")
+
+
+def _checked(sample: Sample) -> Sample:
+    """With `unsafe=True`, an op takes the caller's word that its arguments fit."""
+    kwargs = {key: False if key == "unsafe" else value for key, value in sample.call.kwargs.items()}
+    return replace(sample, call=Call(sample.call.args, kwargs))
+
+
+def is_dense(tensor: Tensor) -> bool:
+    return tensor.layout is torch.strided and tensor.numel() > 0
