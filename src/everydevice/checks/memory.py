@@ -48,7 +48,11 @@ _POISONS = (_Poison("NaN", math.nan, 77), _Poison("224", 224, 2, in_front=True),
 
 
 def memory(trial: Trial) -> None:
-    plain, gradients = trial.plain, trial.plain_gradients
+    plain = trial.plain
+    with Observed(
+        lambda op, args, kwargs, result: result
+    ):  # some of torch's backwards go another way in a mode
+        gradients = trial.plain_gradients
     for poison in trial.sample.share_of(_POISONS):
         with trial.variant(None, f"{poison.name} in uninitialised memory and in bands round each tensor"):
             try:

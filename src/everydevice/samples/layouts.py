@@ -65,8 +65,10 @@ class Layout:
         strides = self.strides(shape)
         if strides is None or 0 in shape:
             return False
-        if self.conj or self.neg:
-            return dtype.is_complex or (self.neg and dtype in (torch.float32, torch.float64))
+        if self.neg:  # in the dtypes whose parts torch can give so
+            return dtype.to_real() in (torch.float32, torch.float64)
+        if self.conj:
+            return dtype.is_complex
         return bool(self.offset) or strides != dense_strides(shape)
 
     def holdable(self, values: Tensor) -> Tensor:

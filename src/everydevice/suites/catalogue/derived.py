@@ -15,7 +15,8 @@ from everydevice.samples.values import Draw, drawn
 from everydevice.suites.catalogue.entries import Entry
 
 _LONG = 4099  # past any vector width, with a tail
-_WILD = 2**40  # an index that faults if it is used, where a near one could spoil later cases
+# Indices that fault if they are used, where near ones could spoil later cases.
+_WILD = {torch.int64: 2**40, torch.int32: 2**30}
 _MOST_SPOILT = 6  # of a sample's tensors
 
 
@@ -66,10 +67,10 @@ def spoilt(samples: Iterable[Sample]) -> Iterator[Sample]:
                 yield sample.spoilt(index, values.narrow(dim, 0, size - 1).clone(), "short", dim)
                 if size > 1 and dim == 0:
                     yield sample.spoilt(index, values[:0].clone(), "emptied", dim)
-            if values.dtype is torch.int64 and sample.dtype is not torch.int64 and not slot.free:
-                for name, wild in (("out_of_range", _WILD), ("far_below", -_WILD)):
+            if values.dtype in _WILD and has_fractions(sample.dtype) and not slot.free:
+                for name, sign in (("out_of_range", 1), ("far_below", -1)):
                     indices = values.clone(memory_format=torch.contiguous_format)
-                    indices.view(-1)[-1] = wild
+                    indices.view(-1)[-1] = sign * _WILD[values.dtype]
                     yield replace(sample.spoilt(index, indices, name), kind="out_of_range")
 
 

@@ -35,10 +35,10 @@ _QUICK = {
     Breadth.DOUBTFUL: 2,
     Breadth.BASE: 4,
 }
-_FULL = {Breadth.FRESH: 3, Breadth.DOUBTFUL: 6, Breadth.BASE: 8}
+_FULL = {Breadth.FRESH: 3, Breadth.DOUBTFUL: 24, Breadth.BASE: 8}
 # `--full` tries the quick profile's samples in every way. The others share the effort of this many more.
 _THOROUGH = 16
-_HUGE = 500_000  # elements; a few such samples would take longer than all the others
+_HUGE = 100_000  # elements; a few such samples would take longer than all the others
 _NEARBY = 8
 
 
