@@ -6,6 +6,8 @@ from typing import Any
 
 import torch
 
+from everydevice.backends.torch_private import wait_for_lazy
+
 
 @dataclass(frozen=True)
 class Device:
@@ -58,6 +60,8 @@ class Device:
             self.module.synchronize()
         elif self.has_streams and _is_torchs_accelerator(self.kind):
             torch.accelerator.synchronize()
+        elif self.kind == "lazy":
+            wait_for_lazy()
 
     def seed(self, seed: int) -> None:
         """Seed an accelerator's generators. Those without any draw from the CPU's."""

@@ -1,6 +1,7 @@
 """The private parts of torch that finding devices and guarding global state need."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -74,6 +75,12 @@ def leave_inference_mode(context: torch.inference_mode) -> None:
 
 def lazy_is_loaded() -> bool:
     return bool(_C._dispatch_has_kernel_for_dispatch_key("aten::empty.memory_format", "Lazy"))
+
+
+def wait_for_lazy() -> None:
+    """It raises a graph's error where the result is read, and once more in whatever runs next."""
+    with suppress(Exception):
+        _C._lazy._wait_device_ops(devices=[])
 
 
 def load_lazy() -> torch.device:
