@@ -145,6 +145,15 @@ def test_an_out_of_tree_backend_in_full(project):
         assert run.cases[f"neg[reference-npu-{dtype}]"]["outcome"] == "passed"
 
 
+def test_a_backend_with_no_views_fails_sample_by_sample(project):
+    project.write("backends.py", BACKENDS)
+    run = conform(project, "--device=npu", "--setup=backends:npu", "--op=neg", "--check=layout")
+    case = run.cases["neg[layout-npu-float32]"]
+    assert case["kind"] == "not implemented"
+    assert "while a tensor was being placed or read" in case["detail"]
+    assert "--sample=sample0" in case["rerun"]
+
+
 @pytest.mark.parametrize(
     ("args", "words"),
     [

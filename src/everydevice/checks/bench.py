@@ -116,6 +116,8 @@ class Bench:
                 result = action()
                 self.device.synchronize()
         except Exception as error:
+            with suppress(Exception):  # or an error that is still queued is blamed on the next call
+                self.device.synchronize()
             raise SubjectRaised from error
         return result
 

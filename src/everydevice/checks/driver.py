@@ -4,7 +4,7 @@ import os
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from itertools import islice
 
@@ -104,6 +104,14 @@ def _try(check: Check, trial: Trial, report: Report) -> None:
         log.informative |= trial.subject.gives_zeros
     except SubjectRaised as error:
         trial.report_raised(error)
+    except RuntimeError as error:
+        if not trial.device.is_accelerator:
+            raise
+        # A young backend can fail in the copies and views with which tensors are placed and read.
+        failure, _ = raised(error)
+        trial.report(Difference("the call", failure, ("while a tensor was being placed or read",)))
+        with suppress(Exception):
+            trial.device.synchronize()
     except NotApplicable as error:
         report.not_applicable = report.not_applicable or str(error)
         reason = "to which the check does not apply"

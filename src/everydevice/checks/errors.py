@@ -20,6 +20,8 @@ from everydevice.samples.sample import Breadth, LeftOut, Sample
 _NOT_ABOUT_THE_CALL = re.compile(r"deprecat|only appear once|in beta|experimental", re.IGNORECASE)
 # The call got past every check of its arguments, and broke further in. No other device need copy that.
 _NO_REFUSAL = re.compile(r"INTERNAL ASSERT FAILED|\bMKL\b")
+_OVERLAP = re.compile("single memory location")
+_BAD_INDEX = re.compile(r"index.*out of (range|bounds)", re.IGNORECASE)
 
 
 def samples(bench: Bench) -> Iterator[Sample | LeftOut]:
@@ -55,6 +57,8 @@ def errors(trial: Trial) -> None:
         raise NotApplicable("it does not run on the CPU, so the CPU's errors say nothing")
     if error is not None and not trial.device.holds_values and _depends_on_values(trial, error):
         raise NotApplicable("the CPU's error depends on values")
+    if not trial.device.has_strides and _OVERLAP.search(str(error)):
+        raise NotApplicable("a tracing device has no memory for tensors to overlap in")
     if (error is None or kind_of(error) is Kind.NOT_IMPLEMENTED) and not warned:
         raise NotApplicable("the CPU rejects none of its samples")
     own_error, own_warned = _here(trial)
@@ -85,7 +89,7 @@ def _depends_on_values(trial: Trial, error: BaseException) -> bool:
         with trial.bench.on_the_cpu(sample):
             if str(_on_cpu(trial.on(sample.with_values(plain)))[0]) != str(error):
                 return True
-    return bool(re.search(r"index.*out of (range|bounds)|single memory location", str(error), re.IGNORECASE))
+    return bool(_BAD_INDEX.search(str(error)) or _OVERLAP.search(str(error)))
 
 
 def _runs_only_here(trial: Trial, error: BaseException) -> bool:
