@@ -118,6 +118,15 @@ def test_conjugate_and_negative_bits():
     same(z.conj().imag.cpu(), -z.cpu().imag)
 
 
+def test_conjugating_into_a_target():
+    a, b = torch.randn(2, 3, 3, dtype=torch.cfloat)
+    factors = torch.linalg.lu_factor(a)
+    out = torch.zeros_like(b, device=SIM)
+    torch.linalg.lu_solve(*(part.to(SIM) for part in factors), b.to(SIM), left=False, out=out)
+    same(out, torch.linalg.lu_solve(*factors, b, left=False))
+    same(a.to(SIM).conj_physical_(), a.conj())
+
+
 def test_views_follow_a_resize():
     x = torch.ones(2, device=SIM)
     view = x[:1]

@@ -15,7 +15,7 @@ KEY = "PrivateUse1"
 NESTED_KEY = "NestedTensorPrivateUse1"
 
 # These have no CPU kernel of their own, and turn away a device that they do not know.
-_CLOSED_COMPOSITES = ("convolution", "_convolution", "convolution_backward", "mode.values")
+_CLOSED_COMPOSITES = ("convolution", "_convolution", "convolution_backward", "mode.values", "conj_physical_")
 
 # Arguments that CUDA takes on the CPU, whatever their shape.
 _INDEXING = ("index", "_unsafe_index", "index_put", "index_put_", "_index_put_impl_", "_unsafe_index_put")
@@ -98,7 +98,7 @@ def _geometry(tensor: Tensor) -> tuple[object, ...]:
 
 
 def _follow(tensor: Tensor, alias: Tensor) -> None:
-    """Give a device tensor whatever new size or memory a kernel gave its alias."""
+    """Give a device tensor whatever new size, memory or conj bit a kernel gave its alias."""
     if tensor.is_nested:
         return
     before = tensor.untyped_storage()
@@ -107,6 +107,8 @@ def _follow(tensor: Tensor, alias: Tensor) -> None:
         after = memory.device_storage(alias.untyped_storage())
     if after is not before or _geometry(tensor) != _geometry(alias):
         memory.lay_over(tensor, after, alias)
+    if alias.is_conj() != tensor.is_conj():  # as lu_solve leaves its target
+        torch_private.set_conj(tensor, alias.is_conj())
 
 
 def _to_device(result: Any, aliases: Aliases) -> Any:
