@@ -133,6 +133,11 @@ def test_full_finds_unchecked_indices_and_a_layout_fault_in_every_dtype(planted,
         assert run.red[f"sqrt[layout-sim-{dtype}]"] == ("failed", "wrong value")
 
 
+def test_a_warning_that_is_given_once_is_not_missed_on_the_device(project):
+    selection = ("--op=nn.functional.conv2d", "--check=errors", "--dtype=float32", "--full", "--retries=0")
+    assert conform(project, "--device=sim", *selection).returncode == 0
+
+
 def test_an_out_of_tree_backend_in_full(project):
     project.write("backends.py", BACKENDS)
     run = conform(

@@ -70,7 +70,8 @@ def errors(trial: Trial) -> None:
             f"returns, but the CPU raises {type(error).__name__}",
             str(error)[:300],
         )
-    elif own_error is None and not own_warned and trial.device.holds_values:
+    # Torch gives some warnings only once in a process.
+    elif own_error is None and not own_warned and trial.device.holds_values and _on_cpu(trial)[1]:
         trial.fail(
             Kind.MISSING_ERROR, "the call", "gives no warning, but the CPU does", str(warned[0].message)[:300]
         )

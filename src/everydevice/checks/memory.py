@@ -13,6 +13,7 @@ from torch import Tensor
 
 from everydevice.backends.dtypes import has_fractions
 from everydevice.checks.bench import SubjectRaised
+from everydevice.checks.calls import Values
 from everydevice.checks.comparisons import agree
 from everydevice.checks.layout import report_stray_writes, report_writes_outside
 from everydevice.checks.torch_private import Observed, Operator, name_of
@@ -48,11 +49,7 @@ _POISONS = (_Poison("NaN", math.nan, 77), _Poison("224", 224, 2, in_front=True),
 
 
 def memory(trial: Trial) -> None:
-    plain = trial.plain
-    with Observed(
-        lambda op, args, kwargs, result: result
-    ):  # some of torch's backwards go another way in a mode
-        gradients = trial.plain_gradients
+    plain, gradients = trial.plain, _gradients_in_a_mode(trial)
     for poison in trial.sample.share_of(_POISONS):
         with trial.variant(None, f"{poison.name} in uninitialised memory and in bands round each tensor"):
             try:
@@ -64,7 +61,15 @@ def memory(trial: Trial) -> None:
             return
 
 
-def _run(trial: Trial, poison: _Poison, plain: dict[str, Any], gradients: dict[str, Any] | None) -> None:
+def _gradients_in_a_mode(trial: Trial) -> Values | None:
+    """Some of torch's backwards go another way in any dispatch mode, such as the one that poisons."""
+    if trial.plain_gradients is None:
+        return None
+    with Observed(lambda op, args, kwargs, result: result):
+        return trial.fresh_gradients()
+
+
+def _run(trial: Trial, poison: _Poison, plain: Values, gradients: Values | None) -> None:
     guard = _Guard(trial, poison)
     tensors = [guard.input(slot.name, slot.values) for slot in trial.sample.slots]
     with guard.mode:

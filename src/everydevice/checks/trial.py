@@ -204,6 +204,9 @@ class Trial:
     def plain_gradients(self) -> Values | None:
         """None where there are none to compare with, which is for the gradient check to explain."""
         self.plain  # noqa: B018
+        return self.fresh_gradients()
+
+    def fresh_gradients(self) -> Values | None:
         try:
             return self.bench.snapshot(self.backward(self.forward()))
         except (NotApplicable, SubjectRaised):
