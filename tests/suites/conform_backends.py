@@ -42,6 +42,7 @@ def faulty():
         "dot": lenient_dot,
         "take": clamping_take,
         "sqrt": blind_to_step2,
+        "isnan": lambda x: (x.cpu().isnan() & x.is_contiguous()).to(x.device),  # right on ordinary values
         "exp": lambda x: os.kill(os.getpid(), signal.SIGSEGV),
         "tanh": lambda x: time.sleep(600),
     }

@@ -125,10 +125,11 @@ def test_accepted_faults_are_green_in_shards_and_a_mended_one_is_stale(planted, 
 
 
 def test_full_finds_unchecked_indices_and_a_layout_fault_in_every_dtype(planted, vendor):
-    selection = ("--op=take,gather,sqrt", "--check=errors,layout", "--full", "--retries=0")
+    selection = ("--op=take,gather,sqrt,isnan", "--check=errors,layout", "--full", "--retries=0")
     run = conform(vendor, *FAULTY[:2], *selection, "--ledger=skips.toml", results="full.jsonl")
     assert [f["sample"] for f in run.cases["take[errors-sim-float32]"]["failures"]] == ["out_of_range"]
     assert not [name for name in run.red if name.startswith("gather")]
+    assert run.red["isnan[layout-sim-float32]"] == ("failed", "wrong value")
     for dtype in ("float32", "bfloat16", "complex128", "int16"):
         assert run.red[f"sqrt[layout-sim-{dtype}]"] == ("failed", "wrong value")
 

@@ -79,7 +79,10 @@ def test_full_takes_the_samples_that_the_quick_profile_counts_as_left_out(stock,
 
 @pytest.fixture(scope="module")
 def every_dtype(module_project):
-    selection = ("--op=tan,pow,linalg.vector_norm,linalg.cholesky,zeros", "--check=reference,gradient,dtypes")
+    selection = (
+        "--op=tan,pow,linalg.vector_norm,linalg.cholesky,lu_unpack,zeros",
+        "--check=reference,gradient,dtypes",
+    )
     return conform(module_project, "--device=cpu", "--dtype=float16,float64,int64", "--full", *selection)
 
 
@@ -92,7 +95,8 @@ def every_dtype(module_project):
         ("linalg.vector_norm[gradient-cpu-float16]", "failed"),  # overflows on the way to a small slope
         ("zeros[reference-cpu-float16]", "passed"),
         ("linalg.cholesky[dtypes-cpu-float64]", "passed"),
-        ("linalg.cholesky[dtypes-cpu-int64]", "skipped"),  # rightly refused, which is no support
+        ("linalg.vector_norm[dtypes-cpu-int64]", "skipped"),  # rightly refused, which is no support
+        ("lu_unpack[dtypes-cpu-int64]", "skipped"),  # denied only as its samples cannot be built
         ("linalg.cholesky[gradient-cpu-float64]", "skipped"),
     ],
 )

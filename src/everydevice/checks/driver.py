@@ -84,6 +84,8 @@ def run_check(
     report.notes |= dict.fromkeys(bench.subject.notes())
     if report.informative or report.findings:
         report.not_applicable = None
+    elif bench.subject.trusts_itself and not (report.judged or report.left_out):
+        report.not_applicable = "the catalogue has no samples for it"
     for reason in report.left_out:
         if "budget" in reason or "raises" in reason or "memory" in reason or "rule" in reason:
             report.notes[f"samples left out: {reason}"] = None

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from torch import Tensor
 
 from everydevice.checks.arrangements import Arrangement, arrangements, laid_out_results
+from everydevice.checks.bench import NotApplicable
 from everydevice.checks.calls import CPU, Values, as_array
 from everydevice.checks.comparisons import agree, resembles
 from everydevice.checks.standards import standard_for
@@ -19,6 +20,8 @@ _HINT = "if the kernel is not meant for some layouts, list those it is for, as i
 
 
 def layout(trial: Trial) -> None:
+    if not trial.sample.slots:
+        raise NotApplicable("it takes no tensors")
     trial.plain  # noqa: B018
     if trial.subject.is_random(trial.sample):
         trial.note("random: a layout may change the order of draws, so only NaN and metadata are compared")

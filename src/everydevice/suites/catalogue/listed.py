@@ -1,6 +1,6 @@
 """An entry's examples as samples, and those of them that each check takes."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import repeat
@@ -23,7 +23,8 @@ from everydevice.samples.sample import (
     slotted,
 )
 from everydevice.suites.catalogue.derived import is_dense, special, spoilt
-from everydevice.suites.catalogue.entries import Entry, Example, first_dtype
+from everydevice.suites.catalogue.entries import Entry, Example
+from everydevice.suites.catalogue.quirks import Quirk
 from everydevice.suites.instances import Blueprint
 
 # How many of the catalogue's samples each breadth takes, in the quick profile and in the full one.
@@ -48,8 +49,7 @@ class Listed:
     dtype: torch.dtype
     seed: int
     full: bool
-    takes_other_values: bool = True
-    takes_limits: bool = True
+    quirks: Sequence[Quirk] = ()
 
     def samples(self, breadth: Breadth) -> Iterator[Sample | LeftOut]:
         takes_huge = self.full and breadth is Breadth.ALL and self.dtype is torch.float32
@@ -66,7 +66,8 @@ class Listed:
             )
         else:
             yield from map(self._finished, chosen)
-        if breadth is Breadth.ALL:
+        is_dull = any(quirk.is_predicate for quirk in self.quirks)
+        if breadth is Breadth.ALL or (is_dull and breadth in (Breadth.CORE, Breadth.TAILS, Breadth.FRESH)):
             yield from self._special
         if breadth is Breadth.DOUBTFUL:
             yield from spoilt(map(self._finished, chosen))
@@ -129,23 +130,18 @@ class Listed:
     @cached_property
     def _own(self) -> list[Sample]:
         try:
-            return self._numbered(self.entry.examples(self.dtype))
+            examples = self._seeded(self.entry.examples(self.dtype))
         except Exception:
             if any(dtype_name(self.dtype) in self.entry.dtypes(device) for device in ("cpu", "cuda")):
                 raise
-        # The catalogue builds some samples with the very ops that lack the dtype.
-        known = getattr(torch, first_dtype(self.entry.dtypes("cpu") or self.entry.dtypes("cuda")))
-        return [_converted(sample, known) for sample in self._numbered(self.entry.examples(known))]
-
-    def _numbered(self, examples: Iterable[Example]) -> list[Sample]:
-        return [self._sample(f"sample{number}", each) for number, each in enumerate(self._seeded(examples))]
+            return []  # the catalogue builds some samples with the very ops that lack the dtype
+        return [self._sample(f"sample{number}", example) for number, example in enumerate(examples)]
 
     def _sample(self, name: str, example: Example) -> Sample:
         def slot(name: str, position: int | str, tensor: Tensor) -> Slot:
             is_data = position == 0 and is_inexact(tensor.dtype)
-            is_free = self.takes_other_values and (
-                is_data or self.entry.is_elementwise or self.entry.is_reduction
-            )
+            is_free = is_data or self.entry.is_elementwise or self.entry.is_reduction
+            is_free &= not any(quirk.fixed_values for quirk in self.quirks)
             return Slot(name, position, tensor.detach(), tensor.requires_grad, is_free)
 
         call, slots = slotted(example.call, ("input",), slot)
@@ -156,16 +152,7 @@ class Listed:
 
     @cached_property
     def _special(self) -> list[Sample]:
-        return special(self.entry, self._own, takes_limits=self.takes_limits)
-
-
-def _converted(sample: Sample, built_in: torch.dtype) -> Sample:
-    def converted(slot: Slot) -> Slot:
-        if slot.values.dtype is not built_in:
-            return slot
-        return replace(slot, values=slot.values.to(sample.dtype), grad=slot.grad and is_inexact(sample.dtype))
-
-    return replace(sample, slots=tuple(map(converted, sample.slots)))
+        return special(self.entry, self._own, takes_limits=all(quirk.limits for quirk in self.quirks))
 
 
 def _spread(samples: list[Sample], most: int | None) -> list[Sample]:

@@ -20,6 +20,7 @@ class Quirk:
     fixed_values: bool = False  # repeating its values, for a stride of 0, leaves its domain
     limits: bool = True  # it may be given the least and the greatest integer
     gives_zeros: bool = False
+    is_predicate: bool = False  # so every check takes the special values
     refuses_layouts: bool = False
     image_ranks: tuple[int, ...] = ()
     near_zero: float = 0  # the error that any result may have, in units of the dtype's eps
@@ -56,6 +57,9 @@ QUIRKS = (
     ),
     Quirk("special.*polynomial*", "it loops as often as its degree", limits=False),
     Quirk("zeros zeros_like new_zeros zero_", "zeros are its whole job", gives_zeros=True),
+    Quirk(
+        "is*inf isnan isclose eq logical_not logical_xor", "it is false on ordinary values", is_predicate=True
+    ),
     Quirk("histc logspace*", "it rounds its bounds to the dtype", own_dtype=True),
     Quirk("div.trunc_rounding", "it rounds the quotient to the dtype first", own_dtype=True),
     Quirk("linalg.eig linalg.eigvals", "eigenvalues come in no set order", own_dtype=True),

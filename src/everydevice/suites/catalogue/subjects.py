@@ -69,9 +69,7 @@ def catalogue_suite(entry: Entry, *, full: bool, names_dtypes: bool) -> Catalogu
         return 1 if is_quick or names_dtypes else _FURTHER_DTYPES_SHARE
 
     shared: dict[str, Any] = {
-        "source": lambda dtype, seed, scout: Listed(
-            entry, dtype, seed, full, not any(q.fixed_values for q in quirks), all(q.limits for q in quirks)
-        ),
+        "source": lambda dtype, seed, scout: Listed(entry, dtype, seed, full, quirks),
         "trusts_itself": True,
         "real_neg_bit": True,
         "layouts": frozenset(
