@@ -50,6 +50,7 @@ def test_a_root_inside_the_clone_wins_over_one_above_it(project):
     "files",
     [
         {"pyproject.toml": PYTEST, "a/pyproject.toml": "# tool.pytest is above\n"},
+        {"pyproject.toml": PYTEST, "a/pyproject.toml": "[tool.pytest-watcher]\n"},
         {".pytest.ini": "[pytest]\n", "a/tox.ini": "[tox]\n", "a/b/setup.cfg": "[flake8]\n"},
         {"pyproject.toml": PYTEST, "a/tox.ini": "[tox]\n[pytest]\n"},
         {"setup.cfg": "[tool:pytest]\n", "a/known-failures.toml": ""},

@@ -18,7 +18,7 @@ from everydevice.options import LEDGER_NAME
 # The files that make a folder pytest's root, and what each must hold to do so.
 _PYTEST_FILES = {
     **dict.fromkeys(("pytest.toml", ".pytest.toml", "pytest.ini", ".pytest.ini"), rb""),
-    "pyproject.toml": rb"(?m)^[^#\n]*\btool\.pytest\b",
+    "pyproject.toml": rb"(?m)^[^#\n]*\btool\.pytest(?![\w-])",
     "tox.ini": rb"(?m)^[^#;\n]*\[pytest\]",
     "setup.cfg": rb"(?m)^[^#;\n]*\[tool:pytest\]",
 }
