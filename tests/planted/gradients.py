@@ -30,6 +30,28 @@ backward_pair("expanded_output_gradient", "layout", lambda g: as_dense(g) if g.s
 backward_pair("output_gradient_taken_for_uniform", "gradient", lambda g: g.flatten()[:1].sum())
 
 
+@planted("gradient", lambda t: (t("n", low=-1, high=1),), None, dtypes=["float16"])
+def backward_overflows_on_the_way_to_a_large_slope(bug):
+    return function(lambda x: x * 4096, lambda grad, x: grad * 4096 * 64 / 64 if bug else grad * 4096)
+
+
+@planted("gradient", matrix, None)
+def nan_for_an_output_that_is_not_used(bug):
+    class Kernel(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            ctx.set_materialize_grads(False)
+            return x * 2, x * 3
+
+        @staticmethod
+        def backward(ctx, first, second):
+            if first is None:
+                return second * (torch.nan if bug else 3)
+            return first * 2 if second is None else first * 2 + second * 3
+
+    return Kernel.apply
+
+
 @planted("gradient", matrix, None, dtypes=["float16"])
 def backward_overflows_on_the_way_to_a_small_slope(bug):
     def backward(grad, x):

@@ -30,7 +30,9 @@ def samples(bench: Bench) -> Iterator[Sample | LeftOut]:
     if bench.device.name != "cpu" or bench.subject.trusts_itself:
         for sample in bench.source.samples(Breadth.DOUBTFUL):
             # On a GPU, an index out of range is an assert that ruins the process.
-            reads_values = bench.device.holds_values and not bench.device.has_streams
+            reads_values = bench.device.holds_values and not (
+                bench.device.has_streams or bench.device.name == "mps"
+            )
             if not isinstance(sample, Sample) or sample.kind != "out_of_range" or reads_values:
                 yield sample
 
@@ -43,6 +45,7 @@ def errors(trial: Trial) -> None:
         return
     with trial.bench.on_the_cpu(trial.sample):
         error, warned = _on_cpu(trial)
+        warned = warned and _on_cpu(trial)[1]  # one that is given once in a process cannot be asked for again
     broke = trial.subject.trusts_itself and _NO_REFUSAL.search(str(error))
     if trial.device.name == "cpu":  # a doubtful call may be refused or return, but must not crash or break
         trial.log.informative = True
@@ -70,8 +73,7 @@ def errors(trial: Trial) -> None:
             f"returns, but the CPU raises {type(error).__name__}",
             str(error)[:300],
         )
-    # Torch gives some warnings only once in a process.
-    elif own_error is None and not own_warned and trial.device.holds_values and _on_cpu(trial)[1]:
+    elif own_error is None and not own_warned and trial.device.holds_values:
         trial.fail(
             Kind.MISSING_ERROR, "the call", "gives no warning, but the CPU does", str(warned[0].message)[:300]
         )

@@ -107,7 +107,7 @@ def judge_value(
     eps = precision_of(tensor.dtype, sample, subject)
     is_gradient = label.startswith(GRAD)
     if standard.relative:
-        standard = with_what_jitter_misses(standard, tensor, eps, sample, oracle, is_gradient=is_gradient)
+        standard = with_what_jitter_misses(standard, tensor, sample, subject, oracle, is_gradient=is_gradient)
     estimates = noises(label, exact, oracle.reruns, eps, thorough=is_gradient)
     verdict = judge(actual, exact, standard, islice(estimates, patience))
     if verdict.wrong is None:

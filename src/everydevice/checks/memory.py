@@ -66,7 +66,11 @@ def _gradients_in_a_mode(trial: Trial) -> Values | None:
     if trial.plain_gradients is None:
         return None
     with Observed(lambda op, args, kwargs, result: result):
-        return trial.fresh_gradients()
+        gradients = trial.fresh_gradients()
+    if gradients is None and trial.subject.trusts_itself:
+        trial.note("its backward raises in a dispatch mode, so only its forward was poisoned")
+        return None
+    return gradients or trial.plain_gradients
 
 
 def _run(trial: Trial, poison: _Poison, plain: Values, gradients: Values | None) -> None:

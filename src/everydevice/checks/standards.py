@@ -70,10 +70,11 @@ def covers(key: str, label: str) -> bool:
 
 
 def with_what_jitter_misses(
-    standard: Standard, tensor: Tensor, eps: float, sample: Sample, oracle: Oracle, *, is_gradient: bool
+    standard: Standard, tensor: Tensor, sample: Sample, subject: Subject, oracle: Oracle, *, is_gradient: bool
 ) -> Standard:
     """Jitter follows the reference's operations, and cannot see what a fused kernel rounds inside."""
     relative, gain, floor = standard.relative, standard.gain, 0.0
+    eps = precision_of(tensor.dtype, sample, subject)
     single = min(eps, _EPS32)
     largest = oracle.largest_input if math.isfinite(oracle.largest_input) else 1
     if oracle.rounded is None:  # nor is there a B to show it, so only gross errors count
@@ -98,11 +99,7 @@ def with_what_jitter_misses(
             relative += min(eps / 2 * peak, 2**-4)
         if oracle.rounded is None or sample.kind == "expanded":  # one value may sit where the slope is 0
             floor += 4 * single
-        # A slope may be past the dtype's range, though a small output gradient would bring it back.
-        beyond = standard.largest * (
-            _small_cotangent(oracle.question, tensor) if oracle.rounded is None else 1
-        )
-        standard = replace(standard, undefined_beyond=beyond)
+        standard = replace(standard, undefined_beyond=standard.largest * _headroom(tensor, subject, oracle))
     return replace(standard, relative=relative, gain=gain, smallest=standard.smallest + floor)
 
 
@@ -127,10 +124,12 @@ def in_context(standard: Standard, sample: Sample, oracle: Oracle) -> Standard:
     )
 
 
-def _small_cotangent(question: Question, gradient: Tensor) -> float | Array:
-    """What an elementwise op multiplies each slope by, where that is less than the usual least."""
-    alike = (cotangent for cotangent in question.cotangents.values() if cotangent.shape == gradient.shape)
-    own = next(alike, None)
+def _headroom(gradient: Tensor, subject: Subject, oracle: Oracle) -> float | Array:
+    """Torch's own slopes may pass float16's range, though a small output gradient would bring them back."""
+    if not subject.trusts_itself or oracle.rounded is not None or gradient.dtype is not torch.float16:
+        return 1
+    alike = (each for each in oracle.question.cotangents.values() if each.shape == gradient.shape)
+    own = next(alike, None)  # what an elementwise op multiplies each slope by
     return _SMALL_COTANGENT if own is None else np.minimum(np.abs(as_array(own)), _SMALL_COTANGENT)
 
 
