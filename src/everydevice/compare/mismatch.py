@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from everydevice.backends.dtypes import has_fractions
 from everydevice.compare.pieces import pieces
 from everydevice.compare.screen import Tolerance, isclose
 from everydevice.compare.where import describe_cluster
@@ -49,7 +50,7 @@ class _Tally:
         got, due = _widened(actual), _widened(expected)
         magnitude = due.abs().nan_to_num_(0.0, 0.0)
         difference = (got - due).abs()
-        if not (actual.is_floating_point() or actual.is_complex()):
+        if not has_fractions(actual.dtype):
             difference = difference.maximum(wrong)  # float64 cannot tell large integers apart
         self.scale = max(self.scale, magnitude.max().item())
         self.difference = max(self.difference, difference.nan_to_num(0.0, math.inf).max().item())

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from everydevice.backends.dtypes import has_fractions
 from everydevice.compare.pieces import SMALL, paced_pieces, pieces
 
 _SCREENED_DTYPES = frozenset(
@@ -153,7 +154,7 @@ class _Screen:
 
 
 def _identical(actual: Tensor, expected: Tensor) -> bool:
-    if actual.is_floating_point() or actual.is_complex():  # `torch.equal` raises on narrow ones that alias
+    if has_fractions(actual.dtype):  # `torch.equal` raises on narrow ones that alias
         return actual.numel() <= SMALL and bool(actual.eq(expected).all())
     if actual.numel() <= SMALL:
         return torch.equal(actual, expected)

@@ -12,6 +12,7 @@ import torch
 from hypothesis import strategies as st
 from torch import Tensor
 
+from everydevice.backends.dtypes import has_fractions
 from everydevice.errors import UsageError
 from everydevice.samples.sample import dtype_name
 from everydevice.samples.values import Draw, drawn
@@ -73,7 +74,7 @@ def scattered(draw: st.DrawFn, shape: Shape, dtype: torch.dtype, elements: st.Se
     """A contiguous CPU tensor that holds only what `elements` gives."""
     chosen = draw(st.lists(elements, min_size=1, max_size=16))
     generator = torch.Generator().manual_seed(draw(_SEEDS))
-    is_exact = not (dtype.is_floating_point or dtype.is_complex)
+    is_exact = not has_fractions(dtype)
     try:
         palette = torch.tensor(chosen, dtype=dtype, device="cpu")
     except (RuntimeError, TypeError, ValueError, OverflowError):
@@ -109,7 +110,7 @@ def _bounds(dtype: torch.dtype, low: float | None, high: float | None) -> tuple[
     """The dtype's first value from `low`, and its last below `high`. Integers, for an integer dtype."""
     first: float
     last: float
-    if dtype.is_floating_point or dtype.is_complex:
+    if has_fractions(dtype):
         info = torch.finfo(dtype)
         first = info.min if low is None or low <= info.min else _next(dtype.to_real(), low, 1)
         last = info.max if high is None or high > info.max else _next(dtype.to_real(), _below(high), -1)
