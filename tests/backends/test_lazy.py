@@ -1,4 +1,4 @@
-"""lazy raises a graph's error a second time, in whatever runs next."""
+"""lazy lets one computation's error spill into later ones, which must not be blamed for it."""
 
 TESTS = """
     import pytest
@@ -41,3 +41,25 @@ def test_an_error_is_blamed_only_on_the_case_and_the_sample_that_caused_it(proje
     assert len(cases) == 5
     assert failed.keys() == {"test_fails", "test_suite"}
     assert "fails on 1 of" in failed["test_suite"]["detail"]
+
+
+def test_a_refused_first_scalar_does_not_break_later_cases(project):
+    project.write(
+        "test_it.py",
+        """
+        import torch
+        import everydevice as ed
+
+        pytestmark = ed.devices("lazy")
+
+        def test_complex32(device):
+            torch.ones(()).chalf().to(device).neg().cpu()
+
+        def test_more_scalars_than_it_caches(device):
+            for value in range(2, 300):
+                assert torch.tensor(value).to(device).neg().item() == -value
+        """,
+    )
+    project.pytest("--ed-device=lazy", "--ed-results=results.jsonl")
+    outcomes = {name: case["outcome"] for name, case in project.cases().items()}
+    assert outcomes == {"test_complex32[lazy]": "failed", "test_more_scalars_than_it_caches[lazy]": "passed"}

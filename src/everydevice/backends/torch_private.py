@@ -88,4 +88,6 @@ def load_lazy() -> torch.device:
 
     if not lazy_is_loaded():  # a second call raises
         ts_backend.init()
+        # A refused scalar breaks its cache of scalars for good, but only if that is still empty.
+        torch.tensor(2.0, device="cpu").to("lazy").neg()
     return torch.device("lazy", 0)
