@@ -30,6 +30,21 @@ def part_eager(x):
     return y.cos()
 
 
+def narrowed(x, start):
+    """The compiler gives up, for good, on a start that is a tensor."""
+    return torch.narrow(x, 0, start, 1)
+
+
+def part_given_up(x, start):
+    y = x.sin()
+    torch._dynamo.graph_break()
+    return narrowed(y, start)
+
+
+def tensor_start_at_six(t):
+    return t("n"), torch.tensor(1) if t.size("n") == 6 else 1
+
+
 test_op = ed.op_suite(lambda x: torch.sub(x * 3, x), vector, sizes={"n": 3}, devices=["cpu", "sim"])
 test_many_shapes = ed.op_suite(
     lambda x, text: x * len(text),
@@ -39,6 +54,8 @@ test_many_shapes = ed.op_suite(
 )
 test_all_eager = ed.op_suite(torch.compiler.disable(lambda x: x * 2), vector, **FEW)
 test_part_eager = ed.op_suite(part_eager, vector, **FEW)
+test_one_eager = ed.op_suite(narrowed, tensor_start_at_six, sizes={"n": [6, 7, 8, 9, 40]}, checks="reference")
+test_part_given_up = ed.op_suite(part_given_up, tensor_start_at_six, **FEW)
 test_module = ed.module_suite(
     lambda: nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4), nn.Dropout()), lambda t: t("n", 4), **FEW
 )

@@ -1,5 +1,6 @@
 """Suites under --ed-mode."""
 
+import re
 import shutil
 
 import pytest
@@ -12,7 +13,7 @@ def run(run_file):
 
 
 def test_right_subjects_pass_forward_and_backward(run):
-    assert {name.partition("[")[0] for name in run.red} == {"test_all_eager"}, run.red
+    assert {name.partition("[")[0] for name in run.red} == {"test_all_eager", "test_one_eager"}, run.red
     for name in ("test_op[gradient-sim", "test_op[layout-cpu", "test_module[gradient-cpu"):
         assert run.cases[f"{name}-float32]"]["outcome"] == "passed"
     assert "under torch.compile" in run.cases["test_op[memory-cpu-float32]"]["reason"]
@@ -27,6 +28,17 @@ def test_falling_back_to_eager_is_reported(run):
     assert any("graph break" in note for note in run.cases["test_part_eager[reference-cpu-float32]"]["notes"])
     # It runs after those two, and owes them nothing.
     assert not any("graph break" in note for note in run.cases["test_module[reference-cpu-float32]"]["notes"])
+
+
+def test_a_sample_that_falls_back_does_not_take_later_ones_with_it(run):
+    said = run.red["test_one_eager[reference-cpu-float32]"]
+    assert "fell back to eager: Backend compiler exception" in said
+    assert re.findall(r"fails on (\d+) of", said) == ["1"]
+
+
+def test_a_part_that_the_backend_gave_up_on_is_noted(run):
+    notes = run.cases["test_part_given_up[reference-cpu-float32]"]["notes"]
+    assert any("Backend compiler exception" in note for note in notes)
 
 
 def test_a_vendors_backend_is_held_to_eager(run_file):

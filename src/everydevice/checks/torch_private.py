@@ -1,6 +1,7 @@
 """The private parts of torch that the checks need."""
 
 import re
+from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from importlib import import_module
@@ -107,7 +108,8 @@ def needs_values(error: BaseException) -> bool:
 
 def forget_compilations() -> None:
     torch.compiler.reset()
-    import_module("torch._dynamo.utils").counters["graph_break"].clear()
+    for counter in _break_counters():
+        counter.clear()
 
 
 def compiler_backend(name: str) -> Callable[..., Any]:
@@ -127,5 +129,12 @@ def never_falling_back() -> AbstractContextManager[Any]:
     return patch
 
 
-def graph_breaks() -> list[str]:
-    return list(import_module("torch._dynamo.utils").counters["graph_break"])
+def graph_breaks() -> Counter[str]:
+    """Why code was left to run eagerly, and how often, since compilations were last forgotten."""
+    return sum(_break_counters(), Counter())
+
+
+def _break_counters() -> list[Counter[str]]:
+    """The second is for whole functions that were given up on, as when the backend cannot trace them."""
+    counters = import_module("torch._dynamo.utils").counters
+    return [counters["graph_break"], counters["unimplemented"]]

@@ -46,6 +46,7 @@ class Compiler:
     def __init__(self, mode: str) -> None:
         self._mode, self._backend = mode, _backend(mode)
         self._graphs_run = 0
+        self._breaks: dict[str, None] = {}
         torch_private.forget_compilations()
 
     def subject(self, eager: Subject, invoke: Invoke) -> Subject:
@@ -58,12 +59,15 @@ class Compiler:
         compiled = torch.compile(entry, backend=self._counting)
 
         def call(*args: Any, **kwargs: Any) -> Any:
-            before = self._graphs_run
+            graphs_before, breaks_before = self._graphs_run, torch_private.graph_breaks()
             with torch_private.never_falling_back(), warnings.catch_warnings():
                 warnings.filterwarnings("ignore", module=_COMPILERS_OWN)  # or filterwarnings=error stops it
                 result = compiled(*args, **kwargs)
-            if self._graphs_run == before and _has_new_tensors(result, (args, kwargs)):
-                why = "".join(f": {reason}" for reason in self._breaks()[:1])
+            breaks = [why.strip().partition("\n")[0] for why in torch_private.graph_breaks() - breaks_before]
+            self._breaks |= dict.fromkeys(breaks)
+            if self._graphs_run == graphs_before and _has_new_tensors(result, (args, kwargs)):
+                torch_private.forget_compilations()  # or it would not try the function on later samples
+                why = "".join(f": {reason}" for reason in breaks[:1])
                 raise RanEagerly(
                     f"nothing was compiled by {self._mode}, and the call fell back to eager{why}"
                 )
@@ -80,11 +84,8 @@ class Compiler:
 
         return counted
 
-    def _breaks(self) -> list[str]:
-        return [reason.strip().partition("\n")[0] for reason in torch_private.graph_breaks()]
-
     def _notes(self) -> Iterator[str]:
-        for reason in self._breaks():
+        for reason in self._breaks:
             yield f"part of it fell back to eager under {self._mode}, at a graph break: {reason:.120}"
 
 
