@@ -77,8 +77,8 @@ def test_compilation_never_stops_and_its_breaks_are_counted():
     with torch_private.never_falling_back():
         for size in range(2, 12):  # past the default limit of 8
             compiled(torch.ones(size))
-    assert (len(graphs), torch_private.graph_breaks()) == (10, [])
+    assert (len(graphs), torch_private.graph_breaks()) == (10, {})
     torch.compile(broken, backend=backend)(torch.ones(1))
     assert torch_private.graph_breaks()
     torch_private.forget_compilations()
-    assert torch_private.graph_breaks() == []
+    assert torch_private.graph_breaks() == {}
