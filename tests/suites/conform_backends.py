@@ -8,6 +8,7 @@ import types
 import torch
 
 LIBRARIES = []
+COMPOSITE = torch._C.DispatchKey.CompositeExplicitAutograd
 
 
 def faulty():
@@ -50,6 +51,59 @@ def faulty():
         if name not in os.environ.get("MENDED", "").split():
             library.impl(name, kernel, "PrivateUse1")
     library.impl("sinh", broken, "CPU")
+
+
+def other_choices():
+    """sim, choosing otherwise than the CPU where that is open. $SLIP makes its indices wrong."""
+    from everydevice.backends import sim
+
+    sim.load()
+    library = torch.library.Library("aten", "IMPL")
+    LIBRARIES.append(library)
+    slip = os.environ.get("SLIP")
+
+    def from_the_end(select, x, dim):
+        host = x.cpu()
+        if not host.dim() or not host.numel():
+            return tuple(each.to(x.device) for each in select(host))
+        values, indices = select(host.flip(dim))
+        if slip != "unflipped":
+            indices = host.shape[dim] - 1 - indices
+        if slip == "repeated" and values.dim() == host.dim():  # each is the first that holds its value
+            equal = values.movedim(dim, -1).unsqueeze(-1) == host.movedim(dim, -1).unsqueeze(-2)
+            indices = equal.byte().argmax(-1).movedim(-1, dim)
+        return values.to(x.device), indices.to(x.device)
+
+    def sort(x, *, stable=None, dim=-1, descending=False):
+        if stable and slip != "unstable":
+            return tuple(t.to(x.device) for t in x.cpu().sort(stable=True, dim=dim, descending=descending))
+        return from_the_end(lambda host: host.sort(dim, descending), x, dim)
+
+    def topk(x, k, dim=-1, largest=True, sorted=True):
+        return from_the_end(lambda host: host.topk(k, dim, largest, sorted), x, dim)
+
+    def kthvalue(x, k, dim=-1, keepdim=False):
+        return from_the_end(lambda host: host.kthvalue(k, dim, keepdim), x, dim)
+
+    def reduction(op):
+        return lambda x, dim=-1, keepdim=False: from_the_end(lambda host: op(host, dim, keepdim), x, dim)
+
+    def saturating_cast(x, dtype=None, **rest):
+        if dtype in (torch.int8, torch.int64) and x.is_floating_point():
+            x = x.nan_to_num(0, 127, -128)
+        return torch.ops.aten._to_copy.default._op_dk(COMPOSITE, x, dtype=dtype, **rest)
+
+    kernels = {
+        "sort.stable": sort,
+        "topk": topk,
+        "kthvalue": kthvalue,
+        "mode": reduction(torch.mode),
+        "median.dim": reduction(torch.median),
+        "nanmedian.dim": reduction(torch.nanmedian),
+        "_to_copy": saturating_cast,
+    }
+    for name, kernel in kernels.items():
+        library.impl(name, kernel, "PrivateUse1")
 
 
 def npu():

@@ -75,6 +75,24 @@ def test_each_kind_of_fault_is_told_apart(planted):
     assert planted.cases["dot[reference-sim-float32]"]["outcome"] == "passed"
 
 
+CHOOSING = ("--device=sim", "--setup=backends:other_choices", "--check=reference", "--retries=0")
+SELECTIONS = ["sort", "argsort", "topk", "kthvalue", "mode", "median", "nanmedian"]
+
+
+def test_a_device_may_break_ties_and_cast_inf_in_its_own_way(vendor):
+    done = conform(vendor, *CHOOSING, f"--op={','.join(SELECTIONS)},char,long", "--dtype=int8,bfloat16")
+    assert done.red == {}
+    assert [case["outcome"] for case in done.cases.values()] == ["passed"] * 18
+
+
+@pytest.mark.parametrize(
+    ("slip", "ops"), [("unflipped", SELECTIONS), ("repeated", ["topk"]), ("unstable", ["sort", "argsort"])]
+)
+def test_an_index_that_no_tie_explains_is_wrong(vendor, slip, ops):
+    done = conform(vendor, *CHOOSING, f"--op={','.join(ops)}", "--dtype=int8", env={"SLIP": slip})
+    assert done.red == {f"{op}[reference-sim-int8]": ("failed", "wrong value") for op in ops}
+
+
 def test_filters_choose_ops_and_no_modules(planted):
     assert {name.partition("[")[0] for name in planted.cases} == {"abs", *(n.split("[")[0] for n in PLANTED)}
     assert {(case["check"], case["dtype"]) for case in planted.cases.values()} == {

@@ -13,6 +13,7 @@ from everydevice.samples.sample import Sample
 from everydevice.samples.spec import Call
 from everydevice.samples.values import Draw, drawn
 from everydevice.suites.catalogue.entries import Entry
+from everydevice.suites.catalogue.quirks import Quirk
 
 _LONG = 4099  # past any vector width, with a tail
 # Indices that fault if they are used, where near ones could spoil later cases.
@@ -20,19 +21,23 @@ _WILD = {torch.int64: 2**40, torch.int32: 2**30}
 _MOST_SPOILT = 6  # of a sample's tensors
 
 
-def special(entry: Entry, samples: Sequence[Sample], *, takes_limits: bool) -> list[Sample]:
+def special(entry: Entry, samples: Sequence[Sample], quirks: Sequence[Quirk]) -> list[Sample]:
     """The catalogue's values are all ordinary, and its tensors short."""
     sample = next(filter(_can_vary, samples), None)
+    if sample is not None and any(quirk.indices for quirk in quirks):
+        stable = (each for each in samples if each.call.kwargs.get("stable") and _can_vary(each))
+        return [_with_two_values(next(stable, sample))]
     if sample is None or not (entry.is_elementwise or entry.is_reduction):
         return []
     dtype, first = sample.dtype, sample.slots[0].values
     changes: dict[str, dict[int, Tensor]] = {}
     if entry.is_elementwise:
         changes["long"] = {i: s.values.flatten().repeat(_LONG)[:_LONG] for i, s in enumerate(sample.slots)}
-    if dtype.is_floating_point:
+    if dtype.is_floating_point and all(quirk.non_finite for quirk in quirks):
         for kind, value in (("nan", math.nan), ("inf", math.inf), ("minus_inf", -math.inf)):
             changes[kind] = {0: first.flatten().index_fill(0, torch.tensor(1), value).view(first.shape)}
     is_binary = entry.is_elementwise and len(sample.slots) == 2
+    takes_limits = all(quirk.limits for quirk in quirks)
     if takes_limits and is_binary and dtype.is_signed and not has_fractions(dtype):
         draws = [Draw((16,), dtype, None, None, turn, torch.Generator()) for turn in range(2)]
         changes["limits"] = {turn: drawn("limits", draw) for turn, draw in enumerate(draws)}
@@ -51,6 +56,17 @@ def _with_ties(sample: Sample) -> Sample:
     first, last = (sample.slots[index].values.flatten() for index in (0, -1))
     values = first.clone()
     values[0::3], values[1::3] = 0, last[1::3]
+    return _tied(sample, values)
+
+
+def _with_two_values(sample: Sample) -> Sample:
+    """The catalogue sorts only distinct values, which any sort leaves in a stable order."""
+    first = sample.slots[0].values.flatten()
+    picks = torch.randint(2, first.shape, generator=torch.Generator().manual_seed(sample.seed))
+    return _tied(sample, first[picks])
+
+
+def _tied(sample: Sample, values: Tensor) -> Sample:
     slots = sample.with_values({0: values.view(sample.slots[0].values.shape)}).slots
     on_kinks = tuple(replace(slot, grad=False) for slot in slots)
     return replace(sample, name="ties", kind="ties", slots=on_kinks, memo={})

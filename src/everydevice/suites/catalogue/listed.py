@@ -152,7 +152,7 @@ class Listed:
 
     @cached_property
     def _special(self) -> list[Sample]:
-        return special(self.entry, self._own, takes_limits=all(quirk.limits for quirk in self.quirks))
+        return special(self.entry, self._own, self.quirks)
 
 
 def _spread(samples: list[Sample], most: int | None) -> list[Sample]:
