@@ -21,7 +21,7 @@ def adds_for_subtracts(graph, example_inputs):
     for node in graph.graph.find_nodes(op="call_function", target=torch.sub):
         node.target = torch.add
     graph.recompile()
-    return graph.forward
+    return torch._dynamo.lookup_backend("aot_eager")(graph, example_inputs)
 
 
 def part_eager(x):
@@ -41,6 +41,20 @@ def part_given_up(x, start):
     return narrowed(y, start)
 
 
+def subtracts_in_a_part(x, start):
+    y = x.sin()
+    torch._dynamo.graph_break()
+    return subtract_one_of(y, start)
+
+
+def subtract_one_of(x, start):
+    return x.copy_(torch.sub(x, torch.narrow(x, 0, start, 1)))
+
+
+def tensor_start_at_first(t):
+    return t("n"), torch.tensor(1) if t.size("n") == 40 else 1
+
+
 def tensor_start_at_six(t):
     return t("n"), torch.tensor(1) if t.size("n") == 6 else 1
 
@@ -53,9 +67,15 @@ test_many_shapes = ed.op_suite(
     checks="reference",
 )
 test_all_eager = ed.op_suite(torch.compiler.disable(lambda x: x * 2), vector, **FEW)
+test_eager_in_place = ed.op_suite(torch.compiler.disable(lambda x: x.mul_(2)), vector, mutates="x", **FEW)
+test_eager_number = ed.op_suite(torch.compiler.disable(lambda x: float(x.sum())), vector, **FEW)
+test_nothing_to_compile = ed.op_suite(lambda x: x, vector, aliases="x", **FEW)
 test_part_eager = ed.op_suite(part_eager, vector, **FEW)
 test_one_eager = ed.op_suite(narrowed, tensor_start_at_six, sizes={"n": [6, 7, 8, 9, 40]}, checks="reference")
 test_part_given_up = ed.op_suite(part_given_up, tensor_start_at_six, **FEW)
+test_part_given_up_at_first = ed.op_suite(
+    subtracts_in_a_part, tensor_start_at_first, sizes={"n": [6, 7, 8, 9, 40]}, checks="reference"
+)
 test_module = ed.module_suite(
     lambda: nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4), nn.Dropout()), lambda t: t("n", 4), **FEW
 )

@@ -54,7 +54,7 @@ def faulty():
 
 
 def other_choices():
-    """sim, choosing otherwise than the CPU where that is open. $SLIP makes its indices wrong."""
+    """sim, choosing otherwise than the CPU where that is open. $SLIP plants a bug."""
     from everydevice.backends import sim
 
     sim.load()
@@ -72,10 +72,12 @@ def other_choices():
         if slip == "repeated" and values.dim() == host.dim():  # each is the first that holds its value
             equal = values.movedim(dim, -1).unsqueeze(-1) == host.movedim(dim, -1).unsqueeze(-2)
             indices = equal.byte().argmax(-1).movedim(-1, dim)
+        if slip == "lost" and (host.sort(dim).values.diff(dim=dim) == 0).any():
+            indices = torch.full_like(indices, -1)
         return values.to(x.device), indices.to(x.device)
 
     def sort(x, *, stable=None, dim=-1, descending=False):
-        if stable and slip != "unstable":
+        if stable and slip != ("unstable down" if descending else "unstable up"):
             return tuple(t.to(x.device) for t in x.cpu().sort(stable=True, dim=dim, descending=descending))
         return from_the_end(lambda host: host.sort(dim, descending), x, dim)
 
@@ -90,9 +92,26 @@ def other_choices():
 
     def saturating_cast(x, dtype=None, **rest):
         if dtype in (torch.int8, torch.int64) and x.is_floating_point():
-            x = x.nan_to_num(0, 127, -128)
+            x = x.nan_to_num(0, 127, -128) * (slip != "spreading" or bool(x.isfinite().all()))
         return torch.ops.aten._to_copy.default._op_dk(COMPOSITE, x, dtype=dtype, **rest)
 
+    def last_argmax(x, dim=None, keepdim=False):
+        if dim is None:
+            return x.cpu().argmax(keepdim=keepdim).to(x.device)
+        return from_the_end(lambda host: host.max(dim, keepdim), x, dim)[1]
+
+    def steep_mode(x, dim=-1, keepdim=False):
+        with torch._C._AutoDispatchBelowAutograd():
+            values, indices = torch.mode(x, dim, keepdim)
+        picked = x.gather(dim, indices if keepdim or not x.dim() else indices.unsqueeze(dim))
+        return values + 2 * (picked - picked.detach()).view_as(values), indices
+
+    if slip == "last":
+        library.impl("argmax", last_argmax, "PrivateUse1")
+    if slip == "strict":
+        library.impl("ge.Tensor", torch.gt, "PrivateUse1")
+    if slip == "steep":
+        library.impl("mode", steep_mode, "AutogradPrivateUse1")
     kernels = {
         "sort.stable": sort,
         "topk": topk,

@@ -75,22 +75,37 @@ def test_each_kind_of_fault_is_told_apart(planted):
     assert planted.cases["dot[reference-sim-float32]"]["outcome"] == "passed"
 
 
-CHOOSING = ("--device=sim", "--setup=backends:other_choices", "--check=reference", "--retries=0")
+CHOOSING = ("--device=sim", "--setup=backends:other_choices", "--retries=0")
 SELECTIONS = ["sort", "argsort", "topk", "kthvalue", "mode", "median", "nanmedian"]
 
 
 def test_a_device_may_break_ties_and_cast_inf_in_its_own_way(vendor):
-    done = conform(vendor, *CHOOSING, f"--op={','.join(SELECTIONS)},char,long", "--dtype=int8,bfloat16")
+    ops = f"--op={','.join(SELECTIONS)},char,long,ge,argmax"
+    done = conform(vendor, *CHOOSING, ops, "--check=reference,gradient", "--dtype=int8,bfloat16,float32")
     assert done.red == {}
-    assert [case["outcome"] for case in done.cases.values()] == ["passed"] * 18
+    compared = [case for name, case in done.cases.items() if "[ref" in name or name.startswith("mode[")]
+    assert [case["outcome"] for case in compared] == ["passed"] * (11 * 3 + 2)
 
 
 @pytest.mark.parametrize(
-    ("slip", "ops"), [("unflipped", SELECTIONS), ("repeated", ["topk"]), ("unstable", ["sort", "argsort"])]
+    ("slip", "ops", "check", "dtypes"),
+    [
+        ("unflipped", SELECTIONS, "reference", ["int8", "float32"]),
+        ("lost", SELECTIONS, "reference", ["float32"]),
+        ("repeated", ["topk"], "reference", ["int8", "float32"]),
+        ("unstable up", ["sort", "argsort"], "reference", ["int8", "float32"]),
+        ("unstable down", ["sort", "argsort"], "reference", ["bfloat16"]),
+        ("last", ["argmax"], "reference", ["float32"]),
+        ("strict", ["ge"], "reference", ["float32", "bfloat16"]),
+        ("steep", ["mode"], "gradient", ["float32", "bfloat16"]),
+        ("spreading", ["char", "long"], "reference", ["float32"]),
+    ],
 )
-def test_an_index_that_no_tie_explains_is_wrong(vendor, slip, ops):
-    done = conform(vendor, *CHOOSING, f"--op={','.join(ops)}", "--dtype=int8", env={"SLIP": slip})
-    assert done.red == {f"{op}[reference-sim-int8]": ("failed", "wrong value") for op in ops}
+def test_what_no_choice_explains_is_wrong(vendor, slip, ops, check, dtypes):
+    chosen = f"--op={','.join(ops)}", f"--check={check}", f"--dtype={','.join(dtypes)}"
+    done = conform(vendor, *CHOOSING, *chosen, env={"SLIP": slip})
+    wrong = [f"{op}[{check}-sim-{dtype}]" for op in ops for dtype in dtypes]
+    assert done.red == dict.fromkeys(wrong, ("failed", "wrong value"))
 
 
 def test_filters_choose_ops_and_no_modules(planted):

@@ -6,6 +6,8 @@ import shutil
 import pytest
 import torch
 
+ALL_EAGER = ("test_all_eager", "test_eager_in_place", "test_eager_number")
+
 
 @pytest.fixture(scope="module")
 def run(run_file):
@@ -13,7 +15,7 @@ def run(run_file):
 
 
 def test_right_subjects_pass_forward_and_backward(run):
-    assert {name.partition("[")[0] for name in run.red} == {"test_all_eager", "test_one_eager"}, run.red
+    assert {name.partition("[")[0] for name in run.red} == {*ALL_EAGER, "test_one_eager"}, run.red
     for name in ("test_op[gradient-sim", "test_op[layout-cpu", "test_module[gradient-cpu"):
         assert run.cases[f"{name}-float32]"]["outcome"] == "passed"
     assert "under torch.compile" in run.cases["test_op[memory-cpu-float32]"]["reason"]
@@ -24,7 +26,8 @@ def test_the_limit_of_recompilations_is_never_reached(run):
 
 
 def test_falling_back_to_eager_is_reported(run):
-    assert "fell back to eager" in run.red["test_all_eager[reference-cpu-float32]"]
+    for name in ALL_EAGER:
+        assert "fell back to eager" in run.red[f"{name}[reference-cpu-float32]"]
     assert any("graph break" in note for note in run.cases["test_part_eager[reference-cpu-float32]"]["notes"])
     # It runs after those two, and owes them nothing.
     assert not any("graph break" in note for note in run.cases["test_module[reference-cpu-float32]"]["notes"])
@@ -42,9 +45,9 @@ def test_a_part_that_the_backend_gave_up_on_is_noted(run):
 
 
 def test_a_vendors_backend_is_held_to_eager(run_file):
-    run = run_file(
-        "compiled_suites.py", "--ed-mode=adds_for_subtracts", "--ed-device=cpu", "-k", "test_op and ref"
-    )
+    chosen = "(test_op or at_first) and ref"
+    run = run_file("compiled_suites.py", "--ed-mode=adds_for_subtracts", "--ed-device=cpu", "-k", chosen)
+    assert "values differ" in run.red["test_part_given_up_at_first[reference-cpu-float32]"]
     assert "--ed-mode=adds_for_subtracts" in run.red["test_op[reference-cpu-float32]"]
 
 

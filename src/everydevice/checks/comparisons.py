@@ -165,8 +165,8 @@ def _judge(trial: Trial, label: str, value: Any, oracle: Oracle, *, hasty: bool 
     is_repeat = (label, kind) in trial.log.failed and trial.sample.elements > _LARGE
     if trial.subject.trusts_itself and trial.device.is_accelerator and _is_the_cpus(label, value, oracle):
         return bool(as_array(value).any())
-    if trial.subject.untied:
-        value = trial.subject.untied(trial.sample, label, value, oracle.exact[label])
+    if trial.subject.reconcile:
+        value = trial.subject.reconcile(trial.sample, label, value, oracle.exact[label])
     return judge_value(label, value, trial.sample, trial.subject, oracle, 2 if hasty or is_repeat else None)
 
 

@@ -39,13 +39,16 @@ class Disturbance:
     def opposite(self) -> "Disturbance":
         return replace(self, inputs=-self.inputs, intermediates=-self.intermediates)
 
-    def apply(self, tensors: Sequence[Tensor]) -> tuple[list[Tensor], Observed]:
+    def apply(self, tensors: Sequence[Tensor], *, keep_ties: bool) -> tuple[list[Tensor], Observed]:
         """The disturbed inputs, and a mode that disturbs what is computed from them."""
         generator = torch.Generator().manual_seed(self.seed)
         derived: set[int] = set()  # storages; arithmetic on constants, such as of positions, stays exact
 
         def shake(tensor: Tensor, size: float) -> None:
-            if self.ramp:
+            if keep_ties:  # a factor that depends on the value alone
+                factors = (tensor.abs().to(CPU, torch.float64) * (1e4 + self.seed)).sin().nan_to_num() / 2
+                factors += 0.75 * factors.sign()
+            elif self.ramp:
                 places = torch.arange(1, tensor.numel() + 1, dtype=torch.float64, device=CPU)
                 factors = places.view(tensor.shape) * (2**-20 * tensor.real.sign().to(CPU))
             else:

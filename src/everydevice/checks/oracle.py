@@ -214,7 +214,10 @@ class Oracle:
     def _disturbed(self, disturbance: Disturbance) -> Values | None:
         route = self.route
         cotangents = [g.to(route.device, route.dtype_for(g.dtype)) for g in self.question.cotangents.values()]
-        tensors, mode = disturbance.apply([*route.place(self._sample), *cotangents])
+        # What torch's own ops make of equal values is defined, or else reconciled.
+        subject = self._subject
+        keep_ties = subject.trusts_itself and (self._sample.kind == "ties" or subject.reconcile is not None)
+        tensors, mode = disturbance.apply([*route.place(self._sample), *cotangents], keep_ties=keep_ties)
         with mode if self.route.device.type != "lazy" else nullcontext():
             return self._attempt(self.route, tensors)
 

@@ -12,6 +12,8 @@ from everydevice.samples.sample import Sample, Scout, Slot, Source
 
 # Calls something with a sample's arguments, its tensors replaced by those given.
 Invoke = Callable[[Sample, Sequence[Tensor], torch.device, torch.dtype], Any]
+# Given a label, its value and the reference's: the value, with what is open chosen as the reference chose.
+Reconcile = Callable[[Sample, str, Any, Any], Any]
 
 
 @dataclass(frozen=True)
@@ -65,8 +67,7 @@ class Subject:
     trusts_itself: bool = False  # PyTorch's own op, whose CPU kernel is the reference for other devices
     second_opinion: Invoke | None = None  # for such a kernel on the CPU itself
     raw: Invoke | None = None  # the call itself, where `invoke` gives invariants of its result
-    # Given a label, its value and the reference's: the value, with ties broken as the reference broke them.
-    untied: Callable[[Sample, str, Any, Any], Any] | None = None
+    reconcile: Reconcile | None = None
     has_slopes: bool = True  # whether finite differences say anything of its gradients
     widens: bool = True  # whether it is the same function in a wider dtype
     is_uninitialised: bool = False  # its result has metadata, but no values

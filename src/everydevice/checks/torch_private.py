@@ -134,6 +134,11 @@ def graph_breaks() -> Counter[str]:
     return sum(_break_counters(), Counter())
 
 
+def has_given_up() -> bool:
+    """On a whole function, which stays eager for any arguments until compilations are forgotten."""
+    return _break_counters()[1].total() > 0
+
+
 def _break_counters() -> list[Counter[str]]:
     """The second is for whole functions that were given up on, as when the backend cannot trace them."""
     counters = import_module("torch._dynamo.utils").counters

@@ -11,6 +11,7 @@ from everydevice.checks import torch_private
 from everydevice.checks.subject import Invoke, Subject
 from everydevice.errors import UsageError, unknown
 from everydevice.samples.nest import tensors_in
+from everydevice.samples.sample import Sample
 
 _NO_INDUCTOR = ("sim", "lazy")
 _COMPILERS_OWN = r"torch\.(_|fx\.|jit\.|utils\.)"
@@ -46,11 +47,18 @@ class Compiler:
     def __init__(self, mode: str) -> None:
         self._mode, self._backend = mode, _backend(mode)
         self._graphs_run = 0
+        self._sample = ""  # the name of the last one
         self._breaks: dict[str, None] = {}
         torch_private.forget_compilations()
 
     def subject(self, eager: Subject, invoke: Invoke) -> Subject:
-        return replace(eager, invoke=invoke, eager=eager.invoke, notes=self._notes)
+        def afresh(sample: Sample, *rest: Any) -> Any:
+            if sample.name != self._sample and torch_private.has_given_up():
+                torch_private.forget_compilations()
+            self._sample = sample.name
+            return invoke(sample, *rest)
+
+        return replace(eager, invoke=afresh, eager=eager.invoke, notes=self._notes)
 
     def compiled(self, function: Callable[..., Any]) -> Callable[..., Any]:
         def entry(*args: Any, **kwargs: Any) -> Any:  # torch.compile passes over a function of torch's own
@@ -65,7 +73,7 @@ class Compiler:
                 result = compiled(*args, **kwargs)
             breaks = [why.strip().partition("\n")[0] for why in torch_private.graph_breaks() - breaks_before]
             self._breaks |= dict.fromkeys(breaks)
-            if self._graphs_run == graphs_before and _has_new_tensors(result, (args, kwargs)):
+            if self._graphs_run == graphs_before and (breaks or _has_new_tensors(result, (args, kwargs))):
                 torch_private.forget_compilations()  # or it would not try the function on later samples
                 why = "".join(f": {reason}" for reason in breaks[:1])
                 raise RanEagerly(

@@ -24,16 +24,14 @@ _MOST_SPOILT = 6  # of a sample's tensors
 def special(entry: Entry, samples: Sequence[Sample], quirks: Sequence[Quirk]) -> list[Sample]:
     """The catalogue's values are all ordinary, and its tensors short."""
     sample = next(filter(_can_vary, samples), None)
-    if sample is not None and any(quirk.indices for quirk in quirks):
-        stable = (each for each in samples if each.call.kwargs.get("stable") and _can_vary(each))
-        return [_with_two_values(next(stable, sample))]
+    found = _with_two_values(samples) if any(quirk.selects for quirk in quirks) else []
     if sample is None or not (entry.is_elementwise or entry.is_reduction):
-        return []
+        return found
     dtype, first = sample.dtype, sample.slots[0].values
     changes: dict[str, dict[int, Tensor]] = {}
     if entry.is_elementwise:
         changes["long"] = {i: s.values.flatten().repeat(_LONG)[:_LONG] for i, s in enumerate(sample.slots)}
-    if dtype.is_floating_point and all(quirk.non_finite for quirk in quirks):
+    if dtype.is_floating_point:
         for kind, value in (("nan", math.nan), ("inf", math.inf), ("minus_inf", -math.inf)):
             changes[kind] = {0: first.flatten().index_fill(0, torch.tensor(1), value).view(first.shape)}
     is_binary = entry.is_elementwise and len(sample.slots) == 2
@@ -41,7 +39,7 @@ def special(entry: Entry, samples: Sequence[Sample], quirks: Sequence[Quirk]) ->
     if takes_limits and is_binary and dtype.is_signed and not has_fractions(dtype):
         draws = [Draw((16,), dtype, None, None, turn, torch.Generator()) for turn in range(2)]
         changes["limits"] = {turn: drawn("limits", draw) for turn, draw in enumerate(draws)}
-    found = [replace(sample.with_values(values), name=kind, kind=kind) for kind, values in changes.items()]
+    found += [replace(sample.with_values(values), name=kind, kind=kind) for kind, values in changes.items()]
     return [*found, _with_ties(sample)] if entry.is_elementwise else found
 
 
@@ -56,20 +54,28 @@ def _with_ties(sample: Sample) -> Sample:
     first, last = (sample.slots[index].values.flatten() for index in (0, -1))
     values = first.clone()
     values[0::3], values[1::3] = 0, last[1::3]
-    return _tied(sample, values)
+    return _tied(sample, values, "ties")
 
 
-def _with_two_values(sample: Sample) -> Sample:
-    """The catalogue sorts only distinct values, which any sort leaves in a stable order."""
-    first = sample.slots[0].values.flatten()
-    picks = torch.randint(2, first.shape, generator=torch.Generator().manual_seed(sample.seed))
-    return _tied(sample, first[picks])
+def _with_two_values(samples: Sequence[Sample]) -> list[Sample]:
+    """One for each way of calling. The catalogue's values are distinct, which any sort leaves stable."""
+    ways = {(options(s), len(list(s.call.items()))): s for s in samples if _can_vary(s)}
+    found = []
+    for number, sample in enumerate(ways.values()):
+        first = sample.slots[0].values.flatten()
+        picks = torch.randint(2, first.shape, generator=torch.Generator().manual_seed(sample.seed))
+        found.append(_tied(sample, first[picks], f"ties{number}"))
+    return found
 
 
-def _tied(sample: Sample, values: Tensor) -> Sample:
+def options(sample: Sample) -> frozenset[object]:
+    return frozenset(item for item in sample.call.items() if isinstance(item[1], str | bool))
+
+
+def _tied(sample: Sample, values: Tensor, name: str) -> Sample:
     slots = sample.with_values({0: values.view(sample.slots[0].values.shape)}).slots
     on_kinks = tuple(replace(slot, grad=False) for slot in slots)
-    return replace(sample, name="ties", kind="ties", slots=on_kinks, memo={})
+    return replace(sample, name=name, kind="ties", slots=on_kinks, memo={})
 
 
 def spoilt(samples: Iterable[Sample]) -> Iterator[Sample]:

@@ -22,7 +22,7 @@ from everydevice.samples.sample import (
     seed_from,
     slotted,
 )
-from everydevice.suites.catalogue.derived import is_dense, special, spoilt
+from everydevice.suites.catalogue.derived import is_dense, options, special, spoilt
 from everydevice.suites.catalogue.entries import Entry, Example
 from everydevice.suites.catalogue.quirks import Quirk
 from everydevice.suites.instances import Blueprint
@@ -167,10 +167,6 @@ def _spread(samples: list[Sample], most: int | None) -> list[Sample]:
         # Lists cycle through their options, so even steps alone could meet the same one every time.
         start, middle, end = ((2 * index + half) * len(pool) // (2 * most) for half in range(3))
         nearby = sorted(range(start, end), key=lambda place: abs(place - middle))[:_NEARBY]
-        chosen.append(max((pool[place] for place in nearby), key=lambda s: len(_options(s) - seen)))
-        seen |= _options(chosen[-1])
+        chosen.append(max((pool[place] for place in nearby), key=lambda s: len(options(s) - seen)))
+        seen |= options(chosen[-1])
     return chosen
-
-
-def _options(sample: Sample) -> set[object]:
-    return {item for item in sample.call.items() if isinstance(item[1], str | bool)}

@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
-from everydevice.suites.catalogue.ties import Indices
+from everydevice.checks.subject import Reconcile
+from everydevice.suites.catalogue.choices import Ties, undefined_casts
 
 _VALUES = ("reference", "gradient", "layout", "memory", "repeat", "out")
 _ANY_OF_A_TIE = "it may pick any of several equal elements"
@@ -17,13 +18,13 @@ class Quirk:
     mutates: tuple[int | str, ...] = ()  # arguments
     on_cpu: tuple[int | str, ...] = ()  # arguments that stay there on any device
     invariants: bool = False  # compare what the catalogue derives from the result, and not the result
-    indices: Indices | None = None
+    reconcile: Reconcile | None = None
+    selects: bool = False  # it gives indices, so it is tried on ties
     own_dtype: bool = False  # a wider dtype gives another function, and so no reference
     second_opinion: bool = True  # NumPy's function, or the catalogue's formula, is the same function
     has_slopes: bool = True
     fixed_values: bool = False  # repeating its values, for a stride of 0, leaves its domain
     limits: bool = True  # it may be given the least and the greatest integer
-    non_finite: bool = True  # it may be given NaN and inf
     gives_zeros: bool = False
     is_predicate: bool = False  # so every check takes the special values
     refuses_layouts: bool = False
@@ -60,13 +61,11 @@ QUIRKS = (
     Quirk(
         "linalg.* *det cholesky* lu* *inverse *std* *var*", "repeated values are singular", fixed_values=True
     ),
-    Quirk("sort mode median nanmedian", _ANY_OF_A_TIE, indices=Indices("output[1]", dim_at=1)),
-    Quirk("topk kthvalue", _ANY_OF_A_TIE, indices=Indices("output[1]", dim_at=2)),
-    Quirk("argsort", _ANY_OF_A_TIE, indices=Indices("output", dim_at=1)),
-    Quirk("mode", "its gradient may go to any element that equals the mode", ("gradient",)),
-    Quirk(
-        "byte char short int long", "what NaN and inf become in an integer is not defined", non_finite=False
-    ),
+    Quirk("sort mode median nanmedian", _ANY_OF_A_TIE, selects=True, reconcile=Ties("output[1]", dim_at=1)),
+    Quirk("topk kthvalue", _ANY_OF_A_TIE, selects=True, reconcile=Ties("output[1]", dim_at=2)),
+    Quirk("argsort", _ANY_OF_A_TIE, selects=True, reconcile=Ties("output", dim_at=1)),
+    Quirk("argmax argmin m??.reduction_with_dim", "it picks the first of equal elements", selects=True),
+    Quirk("byte char short int long", "a float out of its range has no integer", reconcile=undefined_casts),
     Quirk("special.*polynomial*", "it loops as often as its degree", limits=False),
     Quirk("zeros zeros_like new_zeros zero_", "zeros are its whole job", gives_zeros=True),
     Quirk(

@@ -128,7 +128,7 @@ def _op_subject(
         **shared,
         invoke=_invoker(op, quirks),
         raw=calling(op) if any(quirk.invariants for quirk in quirks) else None,
-        untied=next((quirk.indices.untied for quirk in quirks if quirk.indices), None),
+        reconcile=next((quirk.reconcile for quirk in quirks if quirk.reconcile), None),
         second_opinion=_by_numpy if all(quirk.second_opinion for quirk in quirks) else None,
         aliases=lambda sample, slot: True,
         is_random=lambda sample: entry.may_draw and _draws(entry, sample),
