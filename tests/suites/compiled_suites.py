@@ -51,12 +51,8 @@ def subtract_one_of(x, start):
     return x.copy_(torch.sub(x, torch.narrow(x, 0, start, 1)))
 
 
-def tensor_start_at_first(t):
-    return t("n"), torch.tensor(1) if t.size("n") == 40 else 1
-
-
-def tensor_start_at_six(t):
-    return t("n"), torch.tensor(1) if t.size("n") == 6 else 1
+def tensor_start_at(size):
+    return lambda t: (t("n"), torch.tensor(1) if t.size("n") == size else 1)
 
 
 test_op = ed.op_suite(lambda x: torch.sub(x * 3, x), vector, sizes={"n": 3}, devices=["cpu", "sim"])
@@ -71,10 +67,10 @@ test_eager_in_place = ed.op_suite(torch.compiler.disable(lambda x: x.mul_(2)), v
 test_eager_number = ed.op_suite(torch.compiler.disable(lambda x: float(x.sum())), vector, **FEW)
 test_nothing_to_compile = ed.op_suite(lambda x: x, vector, aliases="x", **FEW)
 test_part_eager = ed.op_suite(part_eager, vector, **FEW)
-test_one_eager = ed.op_suite(narrowed, tensor_start_at_six, sizes={"n": [6, 7, 8, 9, 40]}, checks="reference")
-test_part_given_up = ed.op_suite(part_given_up, tensor_start_at_six, **FEW)
+test_one_eager = ed.op_suite(narrowed, tensor_start_at(6), sizes={"n": [6, 7, 8, 9, 40]}, checks="reference")
+test_part_given_up = ed.op_suite(part_given_up, tensor_start_at(6), **FEW)
 test_part_given_up_at_first = ed.op_suite(
-    subtracts_in_a_part, tensor_start_at_first, sizes={"n": [6, 7, 8, 9, 40]}, checks="reference"
+    subtracts_in_a_part, tensor_start_at(40), sizes={"n": [6, 7, 8, 9, 40]}, checks="reference"
 )
 test_module = ed.module_suite(
     lambda: nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4), nn.Dropout()), lambda t: t("n", 4), **FEW

@@ -46,14 +46,14 @@ class Disturbance:
 
         def shake(tensor: Tensor, size: float) -> None:
             if keep_ties:  # a factor that depends on the value alone
-                factors = (tensor.abs().to(CPU, torch.float64) * (1e4 + self.seed)).sin().nan_to_num() / 2
-                factors += 0.75 * factors.sign()
+                phases = tensor.abs().to(CPU, torch.float64) * (1e4 + self.seed)
+                factors = _about_one(phases.sin().nan_to_num() / 2)
             elif self.ramp:
                 places = torch.arange(1, tensor.numel() + 1, dtype=torch.float64, device=CPU)
                 factors = places.view(tensor.shape) * (2**-20 * tensor.real.sign().to(CPU))
             else:
-                factors = torch.rand(tensor.shape, generator=generator, dtype=torch.float64, device=CPU) - 0.5
-                factors += 0.75 * factors.sign()
+                draws = torch.rand(tensor.shape, generator=generator, dtype=torch.float64, device=CPU)
+                factors = _about_one(draws - 0.5)
             if tensor.dtype.to_real() is not torch.float64:  # a reference that rounds to float32 for itself
                 size = _FLOAT32_EPS * np.sign(size)
             tensor.mul_(factors.mul_(size).add_(1).to(tensor.device, tensor.dtype.to_real()))
@@ -76,6 +76,11 @@ class Disturbance:
             shake(tensor, self.inputs)
             derived.add(storage_address(tensor))
         return shaken, Observed(observe)
+
+
+def _about_one(draws: Tensor) -> Tensor:
+    """Draws from -1/2 to 1/2, moved away from 0 so that each element is disturbed."""
+    return draws.add_(0.75 * draws.sign())
 
 
 def _tensors(nest: Any) -> Iterator[Tensor]:
